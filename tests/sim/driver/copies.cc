@@ -1,0 +1,94 @@
+// Copies and fills. Device memory has no contents: it drops writes and reads as zeros.
+#include <algorithm>
+#include <cstring>
+
+#include "tests/sim/driver/driver.h"
+
+namespace sim::driver {
+namespace {
+
+// The bytes at an address, or null if they are on a device. Managed memory moves to its device.
+void* Reach(uint64_t address) {
+  const Lock lock;
+  BlockEntry* entry = BlockAround(address);
+  if (entry) TouchManaged(*entry);
+  return IsDeviceAddress(address) && !(entry && IsHostMemory(entry->second)) ? nullptr
+                                                                             : reinterpret_cast<void*>(address);
+}
+
+template <class Work>
+CUresult Enqueue(CUstream stream, Work work) {
+  if (const CUresult error = CheckContext(ContextOf(stream))) return error;
+  if (Capture* capture = CaptureOf(stream)) {
+    CaptureWork(*capture);
+  } else {
+    work();
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult Copy(uint64_t to, uint64_t from, size_t bytes, CUstream stream = nullptr) {
+  if (bytes && (!to || !from)) return CUDA_ERROR_INVALID_VALUE;
+  return Enqueue(stream, [&] {
+    void* destination = Reach(to);
+    const void* source = Reach(from);
+    if (destination && source) memmove(destination, source, bytes);
+    if (destination && !source) memset(destination, 0, bytes);
+  });
+}
+
+template <class T>
+CUresult Fill(uint64_t address, T value, size_t count, CUstream stream = nullptr) {
+  return Enqueue(stream, [&] {
+    if (void* destination = Reach(address)) std::fill_n(static_cast<T*>(destination), count, value);
+  });
+}
+
+}  // namespace
+
+namespace api {
+
+CUresult Memcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) { return Copy(to, from, bytes); }
+CUresult MemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) { return Copy(to, from, bytes); }
+CUresult MemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) { return Copy(to, AddressOf(from), bytes); }
+CUresult MemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) { return Copy(AddressOf(to), from, bytes); }
+
+CUresult MemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return Copy(to, from, bytes, stream);
+}
+
+CUresult MemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return Copy(to, from, bytes, stream);
+}
+
+CUresult MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  return Copy(to, AddressOf(from), bytes, stream);
+}
+
+CUresult MemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return Copy(AddressOf(to), from, bytes, stream);
+}
+
+CUresult MemsetD8(CUdeviceptr address, unsigned char value, size_t count) { return Fill(address, value, count); }
+CUresult MemsetD32(CUdeviceptr address, unsigned value, size_t count) { return Fill(address, value, count); }
+
+CUresult MemsetD8Async(CUdeviceptr address, unsigned char value, size_t count, CUstream stream) {
+  return Fill(address, value, count, stream);
+}
+
+CUresult MemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
+  return Fill(address, value, count, stream);
+}
+
+CUresult MemPrefetchAsync(CUdeviceptr address, size_t, CUdevice device, CUstream stream) {
+  return Enqueue(stream, [&] {
+    if (device != CU_DEVICE_CPU) Reach(address);
+  });
+}
+
+CUresult MemPrefetchAsync(CUdeviceptr address, size_t bytes, CUmemLocation location, unsigned, CUstream stream) {
+  return MemPrefetchAsync(address, bytes, DeviceAt(location), stream);
+}
+
+}  // namespace api
+}  // namespace sim::driver

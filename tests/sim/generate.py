@@ -1,0 +1,122 @@
+"""Writes the stand-in libraries' exported functions, from CUDA's own headers.
+
+Each export `cuName_v2_ptsz(args)` forwards to the overload `api::Name(args)`. That is declared weak, so one
+definition serves every version with the same arguments, and a call that has none fails by name.
+
+usage: generate.py driver|runtime COMPILER INCLUDE_DIR OUTPUT
+"""
+
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+SUFFIXES = re.compile(r"(\w+?)(?:_v(\d+))?(_pt[sd][zs])?")
+NEEDS_NO_INIT = {"cuInit", "cuDriverGetVersion", "cuGetProcAddress", "cuGetErrorName", "cuGetErrorString"}
+
+
+def split_name(name: str) -> tuple[str, int, bool]:
+    """cuMemcpyHtoD_v2_ptds gives ("cuMemcpyHtoD", 2, True)."""
+    match = SUFFIXES.fullmatch(name)
+    assert match
+    return match[1], int(match[2] or 1), bool(match[3])
+
+
+@dataclass
+class Function:
+    name: str
+    parameters: str
+
+    @property
+    def arguments(self) -> str:
+        return ", ".join(re.findall(r"(\w+)\s*(?:\[\w*\])?\s*(?:,|$)", self.parameters))
+
+
+def preprocess(compiler: str, header: Path, *flags: str) -> str:
+    command = [compiler, "-E", "-P", "-xc", f"-I{header.parent}", *flags, str(header)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def find_functions(source: str, result: str) -> list[Function]:
+    found = dict(re.findall(rf"\b{result}\s+(cu\w+)\s*\(([^()]*)\)\s*;", source))
+    return [Function(name, "" if text.strip() == "void" else " ".join(text.split())) for name, text in found.items()]
+
+
+def export(function: Function, result: str, prefix: str, set_up: str) -> str:
+    target = split_name(function.name)[0].removeprefix(prefix)
+    parameters = function.parameters
+    return f"""
+namespace api {{ [[gnu::weak, gnu::visibility("hidden")]] {result} {target}({parameters}); }}
+extern "C" {result} {function.name}({parameters}) {{
+  {set_up}
+  return call.Run(static_cast<{result} (*)({parameters})>(api::{target}){", " if parameters else ""}{function.arguments});
+}}"""
+
+
+def error_names(source: str, result: str, pattern: str) -> str:
+    names = {int(value): name for name, value in re.findall(rf"\b({pattern})\s*=\s*(\d+)", source)}
+    cases = "".join(f'    case {value}: return "{name}";\n' for value, name in names.items())
+    return (
+        f"const char* ErrorName({result} error) {{\n  switch (error) {{\n{cases}    default: return nullptr;\n  }}\n}}"
+    )
+
+
+def entry_points(functions: list[Function], typedefs: str) -> str:
+    """Pairs each export with the CUDA version that introduced it, which only the typedefs' names give."""
+    versions = defaultdict(set)
+    for name in re.findall(r"\*\s*PFN_(cu\w+)\s*\)", typedefs):
+        base, version, per_thread = split_name(name)
+        versions[base, per_thread].add(version)
+    exports = defaultdict(list)
+    for function in sorted(functions, key=lambda function: split_name(function.name), reverse=True):
+        base, _, per_thread = split_name(function.name)
+        exports[base, per_thread].append(function.name)
+    rows = [
+        f'  {{"{base}", {version}, {int(per_thread)}, reinterpret_cast<void*>(&sim::driver::{name})}},\n'
+        for (base, per_thread), names in exports.items()
+        for name, version in zip(names, sorted(versions[base, per_thread], reverse=True), strict=False)
+    ]
+    return f"""std::span<const EntryPoint> EntryPoints() {{
+static const EntryPoint table[] = {{\n{"".join(rows)}}};
+return table;
+}}"""
+
+
+def driver(compiler: str, include: Path) -> list[str]:
+    source = preprocess(compiler, include / "cudaTypedefs.h", "-D__CUDA_API_VERSION_INTERNAL")
+    functions = find_functions(source, "CUresult")
+    ids = dict(
+        re.findall(r"CUPTI_DRIVER_TRACE_CBID_(cu\w+)\s*=\s*(\d+)", (include / "cupti_driver_cbid.h").read_text())
+    )
+    lines = ['#include "tests/sim/driver/call.h"', "namespace sim::driver {"]
+    for function in functions:
+        base, _, per_thread = split_name(function.name)
+        # CUPTI's parameter struct for a call is its arguments in order.
+        fields = "".join(f"{field}; " for field in function.parameters.split(", ") if field)
+        set_up = f"""struct {{ {fields}}} traced{{{function.arguments}}};
+  Call call("{function.name}", {ids.get(function.name, 0)}, &traced, {int(per_thread)}, {int(base not in NEEDS_NO_INIT)});"""
+        lines.append(export(function, "CUresult", "cu", set_up))
+    return [
+        *lines,
+        entry_points(functions, source),
+        error_names(source, "CUresult", r"CUDA_SUCCESS|CUDA_ERROR_\w+"),
+        "}",
+    ]
+
+
+def runtime(compiler: str, include: Path) -> list[str]:
+    header = include / "cuda_runtime_api.h"
+    source = preprocess(compiler, header) + preprocess(compiler, header, "-DCUDA_API_PER_THREAD_DEFAULT_STREAM")
+    lines = ['#include "tests/sim/runtime/runtime.h"', "namespace sim::runtime {"]
+    for function in find_functions(source, "cudaError_t"):
+        set_up = f'Call call("{function.name}", {int(split_name(function.name)[2])});'
+        lines.append(export(function, "cudaError_t", "cuda", set_up))
+    return [*lines, error_names(source, "cudaError_t", r"cudaSuccess|cudaError\w+"), "}"]
+
+
+if __name__ == "__main__":
+    library, compiler, include, output = sys.argv[1:]
+    generate = {"driver": driver, "runtime": runtime}[library]
+    Path(output).write_text("\n".join(generate(compiler, Path(include))) + "\n")
