@@ -36,9 +36,9 @@ function(sim_library target file version exports)
   add_dependencies(sim ${target})
 endfunction()
 
-# sim_generate(LIBRARY CUDA) sets `generated` to a source file with that library's exports.
-function(sim_generate library cuda)
-  set(output ${CMAKE_CURRENT_BINARY_DIR}/${library}${cuda}_exports.cc)
+# sim_generate(LIBRARY CUDA FILE) writes that library's exports to FILE, and sets `generated` to its path.
+function(sim_generate library cuda file)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${file})
   add_custom_command(
     OUTPUT ${output}
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/generate.py ${library} ${CMAKE_C_COMPILER}
@@ -55,7 +55,7 @@ add_dependencies(sim sim_redirect)
 
 add_library(sim_machine OBJECT machine.cc)
 
-sim_generate(driver 13)
+sim_generate(driver 13 driver_exports.cc)
 sim_library(sim_cuda libcuda.so.1 "" "cu*;sim_tracer_slot" ${generated}
   driver/accounting.cc driver/arrays.cc driver/call.cc driver/contexts.cc driver/copies.cc driver/devices.cc
   driver/graphs.cc driver/kernels.cc driver/memory.cc driver/pools.cc driver/sharing.cc driver/streams.cc
@@ -72,7 +72,7 @@ target_link_libraries(sim_nvml PRIVATE sim_machine)
 set(runtime_sources runtime/devices.cc runtime/kernels.cc runtime/loader.cc runtime/memory.cc runtime/streams.cc)
 foreach(suffix 11.0 12 13)
   string(SUBSTRING ${suffix} 0 2 cuda)
-  sim_generate(runtime ${cuda})
+  sim_generate(runtime ${cuda} runtime${cuda}_exports.cc)
   sim_library(sim_cudart${cuda} libcudart.so.${suffix} libcudart.so.${suffix} "cuda*;__cuda*" ${generated}
     ${runtime_sources})
   sim_use_headers(sim_cudart${cuda} ${cuda})
@@ -94,5 +94,31 @@ set_target_properties(sim_cudart_static PROPERTIES OUTPUT_NAME cudart_static LIN
 sim_use_headers(sim_cudart_static 13)
 add_dependencies(sim sim_cudart_static)
 
+# Both versions come from CUDA 13's headers, whose structs extend those of 12.
+sim_generate(cupti 13 cupti_exports.cc)
+add_library(sim_cupti_objects OBJECT ${generated} cupti/activity.cc cupti/callbacks.cc)
+sim_use_headers(sim_cupti_objects 13)
+
+sim_generate(cublas 13 cublas_routines.inc)
+add_library(sim_cublas_objects OBJECT cublas.cc ${generated})
+sim_use_headers(sim_cublas_objects 13)
+target_include_directories(sim_cublas_objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+add_library(sim_cublas_lt_objects OBJECT cublas_lt.cc)
+sim_use_headers(sim_cublas_lt_objects 13)
+
+foreach(cuda 12 13)
+  sim_library(sim_cupti${cuda} libcupti.so.${cuda} libcupti.so.${cuda} "cupti*" cupti/version.cc)
+  target_link_libraries(sim_cupti${cuda} PRIVATE sim_cupti_objects)
+  target_compile_definitions(sim_cupti${cuda} PRIVATE SIM_CUDA_MAJOR=${cuda})
+  sim_use_headers(sim_cupti${cuda} 13)
+
+  sim_library(sim_cublas${cuda} libcublas.so.${cuda} libcublas.so.${cuda} "cublas*")
+  target_link_libraries(sim_cublas${cuda} PRIVATE sim_cublas_objects sim_cudart_static)
+
+  sim_library(sim_cublas_lt${cuda} libcublasLt.so.${cuda} libcublasLt.so.${cuda} "cublas*")
+  target_link_libraries(sim_cublas_lt${cuda} PRIVATE sim_cublas_lt_objects sim_cudart_static)
+endforeach()
+
 # The linter needs each source once.
-set_target_properties(sim_cudart11 sim_cudart12 sim_cudart_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(sim_cudart11 sim_cudart12 sim_cudart_objects sim_cupti12 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

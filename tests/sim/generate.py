@@ -3,7 +3,7 @@
 Each export `cuName_v2_ptsz(args)` forwards to the overload `api::Name(args)`. That is declared weak, so one
 definition serves every version with the same arguments, and a call that has none fails by name.
 
-usage: generate.py driver|runtime COMPILER INCLUDE_DIR OUTPUT
+usage: generate.py driver|runtime|cupti|cublas COMPILER INCLUDE_DIR OUTPUT
 """
 
 import re
@@ -15,6 +15,16 @@ from pathlib import Path
 
 SUFFIXES = re.compile(r"(\w+?)(?:_v(\d+))?(_pt[sd][zs])?")
 NEEDS_NO_INIT = {"cuInit", "cuDriverGetVersion", "cuGetProcAddress", "cuGetErrorName", "cuGetErrorString"}
+BLAS_ROUTINES = """
+    asum axpy casum cnrm2 copy dgmm dot dotc dotu drot dscal geam gelsBatched gemm gemmBatched gemmEx gemmStridedBatched
+    gemv gemvStridedBatched geqrfBatched ger gerc geru getrfBatched getrsBatched hemm hemv her her2 her2k herk nrm2 rot
+    rotg rotm rotmg scal srot sscal swap symm symv syr syr2 syr2k syrk syrkx trmm trmv trsm trsmBatched trsv zasum znrm2
+"""
+# PyTorch's wheels import these, and bind them when they load.
+CUBLAS_UNSIMULATED = """
+    AtomicsMode EmulationSpecialValuesSupport EmulationStrategy EnvironmentMode FixedPointEmulationMantissaBitOffset
+    FixedPointEmulationMantissaControl FixedPointEmulationMaxMantissaBitCount MatrixAsync VectorAsync
+"""
 
 
 def split_name(name: str) -> tuple[str, int, bool]:
@@ -55,12 +65,11 @@ extern "C" {result} {function.name}({parameters}) {{
 }}"""
 
 
-def error_names(source: str, result: str, pattern: str) -> str:
-    names = {int(value): name for name, value in re.findall(rf"\b({pattern})\s*=\s*(\d+)", source)}
+def name_table(signature: str, source: str, pattern: str) -> str:
+    """A function from an enumerator's value to the part of its name that `pattern` captures."""
+    names = {int(value): name for name, value in re.findall(rf"\b{pattern}\s*=\s*(\d+)", source)}
     cases = "".join(f'    case {value}: return "{name}";\n' for value, name in names.items())
-    return (
-        f"const char* ErrorName({result} error) {{\n  switch (error) {{\n{cases}    default: return nullptr;\n  }}\n}}"
-    )
+    return f"const char* {signature} {{\n  switch (value) {{\n{cases}    default: return nullptr;\n  }}\n}}"
 
 
 def entry_points(functions: list[Function], typedefs: str) -> str:
@@ -101,7 +110,7 @@ def driver(compiler: str, include: Path) -> list[str]:
     return [
         *lines,
         entry_points(functions, source),
-        error_names(source, "CUresult", r"CUDA_SUCCESS|CUDA_ERROR_\w+"),
+        name_table("ErrorName(CUresult value)", source, r"(CUDA_SUCCESS|CUDA_ERROR_\w+)"),
         "}",
     ]
 
@@ -113,10 +122,38 @@ def runtime(compiler: str, include: Path) -> list[str]:
     for function in find_functions(source, "cudaError_t"):
         set_up = f'Call call("{function.name}", {int(split_name(function.name)[2])});'
         lines.append(export(function, "cudaError_t", "cuda", set_up))
-    return [*lines, error_names(source, "cudaError_t", r"cudaSuccess|cudaError\w+"), "}"]
+    return [*lines, name_table("ErrorName(cudaError_t value)", source, r"(cudaSuccess|cudaError\w+)"), "}"]
+
+
+def cupti(compiler: str, include: Path) -> list[str]:
+    source = "".join(preprocess(compiler, include / name) for name in ("cupti.h", "cupti_events.h", "cupti_metrics.h"))
+    lines = ['#include "tests/sim/cupti/cupti.h"', "namespace sim::cupti {"]
+    for function in find_functions(source, "CUptiResult"):
+        set_up = f'Call call("{function.name}", __builtin_return_address(0));'
+        lines.append(export(function, "CUptiResult", "cupti", set_up))
+    return [
+        *lines,
+        name_table("ErrorName(CUptiResult value)", source, r"(CUPTI_SUCCESS|CUPTI_ERROR_\w+)"),
+        name_table("DriverCallName(uint32_t value)", source, r"CUPTI_DRIVER_TRACE_CBID_(cu\w+)"),
+        name_table("RuntimeCallName(uint32_t value)", source, r"CUPTI_RUNTIME_TRACE_CBID_(_*cu\w+)"),
+        "}",
+    ]
+
+
+def cublas(_compiler: str, _include: Path) -> list[str]:
+    """There is no header to read, so the names follow BLAS's scheme. Some of them exist only here."""
+    routines = [kind + name for kind in "SDCZ" for name in BLAS_ROUTINES.split()]
+    routines += [f"I{kind}{name}" for kind in "sdcz" for name in ("amax", "amin")]
+    routines += ["DotEx", "GemmEx", "GemmBatchedEx", "GemmStridedBatchedEx"]
+    names = [f"cublas{routine}{suffix}" for routine in routines for suffix in ("", "_64", "_v2", "_v2_64")]
+    others = [f"cublas{verb}{noun}" for verb in ("Get", "Set") for noun in CUBLAS_UNSIMULATED.split()]
+    return [
+        *(f"int {name}(const Handle* handle) {{ return Launch(handle); }}" for name in names),
+        *(f"int {name}() {{ return NotSimulated(__func__); }}" for name in others),
+    ]
 
 
 if __name__ == "__main__":
     library, compiler, include, output = sys.argv[1:]
-    generate = {"driver": driver, "runtime": runtime}[library]
+    generate = {"driver": driver, "runtime": runtime, "cupti": cupti, "cublas": cublas}[library]
     Path(output).write_text("\n".join(generate(compiler, Path(include))) + "\n")

@@ -1,5 +1,6 @@
 // The stand-in NVML. It sees every card, whatever CUDA_VISIBLE_DEVICES says.
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <cuda.h>
 #include <nvml.h>
 
 #include <algorithm>
@@ -110,6 +111,12 @@ const char* nvmlErrorString(nvmlReturn_t result) {
 nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned length) {
   if (const nvmlReturn_t error = Check(handles, version)) return error;
   return CopyText("595.00", version, length);
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
+  if (!version) return NVML_ERROR_INVALID_ARGUMENT;
+  *version = CUDA_VERSION;
+  return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {

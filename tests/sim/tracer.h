@@ -15,7 +15,6 @@ struct TracedCall {
   int result = 0;
   uint32_t correlation = 0;
   uint64_t subscriber_data = 0;
-  uint64_t start = 0;
 };
 
 enum class ResourceEvent { kContextCreated, kContextDestroying, kModuleLoaded, kModuleUnloading };
