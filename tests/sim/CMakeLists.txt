@@ -122,3 +122,6 @@ endforeach()
 
 # The linter needs each source once.
 set_target_properties(sim_cudart11 sim_cudart12 sim_cudart_objects sim_cupti12 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+enable_testing()
+add_subdirectory(tests)

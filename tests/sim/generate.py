@@ -14,7 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SUFFIXES = re.compile(r"(\w+?)(?:_v(\d+))?(_pt[sd][zs])?")
-NEEDS_NO_INIT = {"cuInit", "cuDriverGetVersion", "cuGetProcAddress", "cuGetErrorName", "cuGetErrorString"}
+NEEDS_NO_INIT = {
+    "cuInit",
+    "cuDriverGetVersion",
+    "cuGetProcAddress",
+    "cuGetErrorName",
+    "cuGetErrorString",
+    "cuLogsRegisterCallback",
+}
 BLAS_ROUTINES = """
     asum axpy casum cnrm2 copy dgmm dot dotc dotu drot dscal geam gelsBatched gemm gemmBatched gemmEx gemmStridedBatched
     gemv gemvStridedBatched geqrfBatched ger gerc geru getrfBatched getrsBatched hemm hemv her her2 her2k herk nrm2 rot

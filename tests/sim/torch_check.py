@@ -127,6 +127,22 @@ def check_profiler() -> None:
     assert any("elementwise" in event.name for event in profile.events() if event.device_type.name == "CUDA")
 
 
+def check_profiler_without_the_slot() -> None:
+    code = """
+import ctypes, torch
+cupti = ctypes.CDLL("libcupti.so." + torch.version.cuda.split(".")[0])
+callback = ctypes.CFUNCTYPE(None)(lambda: None)
+assert cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None) == 0
+tensor = torch.ones(8, device="cuda")
+with torch.profiler.profile() as profile:
+    tensor.add_(1)
+print({event.device_type.name for event in profile.events()})
+"""
+    result = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True, timeout=120)
+    assert result.stdout == "{'CPU'}\n", result
+    assert "MULTIPLE_SUBSCRIBERS" in result.stderr, result
+
+
 def check_other_process() -> None:
     kept = block(600)
     code = "import torch; print(torch.cuda.mem_get_info()[0])"

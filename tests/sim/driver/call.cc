@@ -80,5 +80,13 @@ CUresult GetErrorString(CUresult error, const char** text) {
   return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+// The driver's error log stays empty.
+CUresult LogsRegisterCallback(CUlogsCallback, void*, CUlogsCallbackHandle* handle) {
+  if (handle) *handle = nullptr;
+  return CUDA_SUCCESS;
+}
+
+CUresult LogsUnregisterCallback(CUlogsCallbackHandle) { return CUDA_SUCCESS; }
+
 }  // namespace api
 }  // namespace sim::driver
