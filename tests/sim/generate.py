@@ -64,11 +64,12 @@ def find_functions(source: str, result: str) -> list[Function]:
 def export(function: Function, result: str, prefix: str, set_up: str) -> str:
     target = split_name(function.name)[0].removeprefix(prefix)
     parameters = function.parameters
+    overload = f"static_cast<{result} (*)({parameters})>(api::{target})"
     return f"""
 namespace api {{ [[gnu::weak, gnu::visibility("hidden")]] {result} {target}({parameters}); }}
 extern "C" {result} {function.name}({parameters}) {{
   {set_up}
-  return call.Run(static_cast<{result} (*)({parameters})>(api::{target}){", " if parameters else ""}{function.arguments});
+  return call.Run({overload}{", " if parameters else ""}{function.arguments});
 }}"""
 
 
@@ -111,8 +112,9 @@ def driver(compiler: str, include: Path) -> list[str]:
         base, _, per_thread = split_name(function.name)
         # CUPTI's parameter struct for a call is its arguments in order.
         fields = "".join(f"{field}; " for field in function.parameters.split(", ") if field)
+        flags = f"{int(per_thread)}, {int(base not in NEEDS_NO_INIT)}"
         set_up = f"""struct {{ {fields}}} traced{{{function.arguments}}};
-  Call call("{function.name}", {ids.get(function.name, 0)}, &traced, {int(per_thread)}, {int(base not in NEEDS_NO_INIT)});"""
+  Call call("{function.name}", {ids.get(function.name, 0)}, &traced, {flags});"""
         lines.append(export(function, "CUresult", "cu", set_up))
     return [
         *lines,

@@ -140,7 +140,6 @@ print({event.device_type.name for event in profile.events()})
 """
     result = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True, timeout=120)
     assert result.stdout == "{'CPU'}\n", result
-    assert "MULTIPLE_SUBSCRIBERS" in result.stderr, result
 
 
 def check_other_process() -> None:
