@@ -1,0 +1,251 @@
+#include "analyzer/analyze.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/caveats.h"
+#include "analyzer/fragmentation.h"
+#include "analyzer/holders.h"
+#include "analyzer/inputs.h"
+#include "analyzer/units.h"
+#include "analyzer/verdict.h"
+
+namespace whyoom {
+namespace {
+
+// The usage whose peak stands for a device: managed memory only where there is nothing else.
+const Usage& peak_usage(const DeviceUsage& usage) {
+  return usage.main().peak.requested != 0 ? usage.main() : usage.managed;
+}
+
+// The fullest GPU, or the host if the job used only pinned memory.
+int busiest_device(const History& history) {
+  const auto busiest = std::ranges::max_element(history.devices, {}, [](const auto& device) {
+    const uint64_t peak = peak_usage(device.second.usage).peak.requested;
+    return std::tuple(peak != 0, device.first != kHost, peak);
+  });
+  return busiest != history.devices.end() ? busiest->first : 0;
+}
+
+ProcessSummary summarise(const History& history) {
+  const trace::Process& process = history.catalog->process;
+  ProcessSummary summary{history.file->path(),
+                         process.host(),
+                         process.pid(),
+                         process.rank(),
+                         {process.command().begin(), process.command().end()},
+                         history.refusals.fatal.has_value(),
+                         0,
+                         history.ending.status,
+                         history.ending.signal};
+  for (const auto& [ordinal, device] : history.devices) {
+    if (ordinal != kHost) summary.peak_requested = std::max(summary.peak_requested, device.usage.main().peak.requested);
+  }
+  return summary;
+}
+
+History choose_process(const std::vector<std::filesystem::path>& traces, const ReportOptions& options, Report& report) {
+  std::optional<History> chosen;
+  std::pair<uint64_t, uint64_t> best;
+  for (const std::filesystem::path& path : traces) {
+    History history =
+        read_history(path, options.moment == MomentKind::kTime ? std::optional(options.time) : std::nullopt);
+    const ProcessSummary& summary = report.processes.emplace_back(summarise(history));
+    if (options.rank && summary.rank != *options.rank) continue;
+    const std::optional<RefusalAt>& fatal = history.refusals.fatal;
+    const std::pair precedence(fatal ? history.catalog->process.start_unix_us() + fatal->moment.time : ~uint64_t{0},
+                               ~summary.peak_requested);
+    if (chosen && precedence >= best) continue;
+    best = precedence;
+    report.process = summary;
+    chosen = std::move(history);
+  }
+  if (!chosen) throw InputError(fmt::format("no trace is of rank {}", options.rank.value_or(0)));
+  std::ranges::stable_sort(report.processes, {}, &ProcessSummary::rank);
+  return std::move(*chosen);
+}
+
+class Builder {
+ public:
+  Builder(const History& history, Report& report)
+      : history_(history), catalog_(*history.catalog), report_(report), stacks_(catalog_) {}
+
+  void build(const ReportOptions& options) {
+    const Refusals& refusals = history_.refusals;
+    if (options.device && !catalog_.devices.contains(*options.device)) {
+      throw InputError(fmt::format("{}: the process did not use GPU {}", report_.process.trace, *options.device));
+    }
+    if (refusals.fatal) report_.failure = describe(*refusals.fatal);
+    if (refusals.largest_survived) report_.largest_survived = describe(*refusals.largest_survived);
+    report_.survived_count = refusals.survived_count;
+    for (const trace::Framework& framework : catalog_.frameworks) {
+      report_.frameworks.push_back(
+          {framework.name(), framework.version(), framework.backend(), framework.not_followed().empty()});
+    }
+
+    report_.moment = options.moment.value_or(refusals.fatal ? MomentKind::kFailure : MomentKind::kPeak);
+    if (report_.moment == MomentKind::kFailure && !refusals.fatal) report_.moment = MomentKind::kRefusal;
+    const std::optional<RefusalAt>& refusal =
+        report_.moment == MomentKind::kRefusal ? refusals.largest_survived : refusals.fatal;
+    report_.device = options.device.value_or(refusal ? refusal->device : busiest_device(history_));
+    const Moment moment = find_moment(refusal);
+    const bool at_refusal = report_.moment == MomentKind::kFailure || report_.moment == MomentKind::kRefusal;
+    show_moment(moment, at_refusal ? std::optional(refusal->device) : std::nullopt);
+
+    report_.verdict = refusals.fatal ? judge(*refusals.fatal) : judge_no_failure();
+    report_.events = history_.events;
+    report_.lost_events = history_.lost_events;
+    report_.complete = history_.complete;
+    for (std::string& note : list_caveats(history_)) report_.notes.push_back(std::move(note));
+    for (const std::string& note : stacks_.problems()) report_.notes.push_back(note);
+  }
+
+ private:
+  const DeviceHistory& device_history(int ordinal) const {
+    static const DeviceHistory unused;
+    const auto found = history_.devices.find(ordinal);
+    return found != history_.devices.end() ? found->second : unused;
+  }
+
+  Moment peak_moment() const {
+    const Usage& usage = peak_usage(device_history(report_.device).usage);
+    return usage.peak.requested != 0 ? Moment{usage.peak_position, usage.peak_time} : history_.end;
+  }
+
+  Moment find_moment(const std::optional<RefusalAt>& refusal) const {
+    switch (report_.moment) {
+      case MomentKind::kPeak:
+        return peak_moment();
+      case MomentKind::kEnd:
+        return history_.end;
+      case MomentKind::kTime:
+        if (history_.at_time) return *history_.at_time;
+        throw InputError(
+            fmt::format("{}: the trace ends after {}", report_.process.trace, format_duration(history_.last_time)));
+      default:
+        if (refusal) return refusal->moment;
+        throw InputError(fmt::format("{}: no request was refused; try --at peak", report_.process.trace));
+    }
+  }
+
+  void show_moment(const Moment& moment, std::optional<int> refusing_device) {
+    const Replay state = history_.replay_to(moment.position);
+    report_.moment_time = moment.time;
+    report_.settings = settings_at(moment.time);
+    for (const auto& [ordinal, device] : history_.devices) {
+      DeviceReport described = describe_device(state, ordinal, moment.time, ordinal == refusing_device);
+      if (ordinal == kHost) {
+        report_.host = std::move(described);
+      } else {
+        report_.devices.push_back(std::move(described));
+      }
+    }
+    if (report_.device == kHost && !report_.host) report_.host = describe_device(state, kHost, moment.time, false);
+    report_.holders = find_holders(state, catalog_, stacks_, report_.device);
+    const Position peak = peak_moment().position;
+    report_.peak_holders = peak == moment.position
+                               ? report_.holders
+                               : find_holders(history_.replay_to(peak), catalog_, stacks_, report_.device);
+  }
+
+  std::map<std::string, std::string> settings_at(uint64_t time) const {
+    std::map<std::string, std::string> settings;
+    for (const auto& [since, setting] : history_.settings) {
+      if (since <= time) settings[setting.name()] = setting.value();
+    }
+    std::erase_if(settings, [](const auto& setting) { return setting.second.empty(); });
+    return settings;
+  }
+
+  DeviceReport describe_device(const Replay& state, int ordinal, uint64_t time, bool at_refusal) {
+    const DeviceHistory& whole_run = device_history(ordinal);
+    const DeviceUsage& now = state.device(ordinal);
+    DeviceReport device;
+    device.device = ordinal;
+    if (const auto card = catalog_.devices.find(ordinal); card != catalog_.devices.end()) {
+      device.name = card->second.name();
+      device.uuid = card->second.uuid();
+      device.total_bytes = card->second.total_bytes();
+    }
+    const auto figures = [](Figures over_run, const Figures& at_moment) {
+      over_run.current = at_moment.current;
+      return over_run;
+    };
+    const std::optional<RefusalAt>& fatal = history_.refusals.fatal;
+    // A pool's very first request may be the one that fails.
+    if (whole_run.usage.pool.seen || (fatal && fatal->by_pool && fatal->device == ordinal)) {
+      device.pool = figures(whole_run.usage.pool, now.pool);
+    }
+    device.driver = figures(whole_run.usage.driver, now.driver);
+    device.managed_bytes = now.managed.current.requested;
+    device.imported_bytes = now.imported.current.requested;
+    device.contexts_created = whole_run.contexts_created;
+    if (whole_run.modules_loaded != 0) device.modules_loaded = whole_run.modules_loaded;
+    const auto occupancy =
+        estimate_occupancy(whole_run.samples, device.total_bytes, catalog_.process.pid(), time, at_refusal);
+    device.ledger = build_ledger(state, catalog_, stacks_, device, occupancy);
+    if (ordinal != kHost) device.fragmentation = measure_fragmentation(state, catalog_, stacks_, ordinal);
+    return device;
+  }
+
+  RefusedRequest describe(const RefusalAt& found) {
+    const trace::Refusal& refusal = found.refusal;
+    return {found.device,
+            refusal.has_requested() ? std::optional(refusal.requested()) : std::nullopt,
+            refusal.growth(),
+            refusal.limit(),
+            found.moment.time,
+            refusal.lane(),
+            found.by_pool,
+            refusal.call(),
+            refusal.error(),
+            refusal.error_name(),
+            catalog_.shape(refusal.tensor()),
+            stacks_.with_source(refusal.site())};
+  }
+
+  // The verdict is about the failure, whichever moment and device are on show.
+  Verdict judge(const RefusalAt& fatal) {
+    const bool pool_hidden = has_hidden_pool(catalog_);
+    const auto judge_scene = [&](const DeviceReport& device, const std::vector<Holder>& holders) {
+      return judge_failure({*report_.failure, device, holders, settings_at(fatal.moment.time), pool_hidden});
+    };
+    if (report_.moment == MomentKind::kFailure && report_.device == fatal.device && report_.find_device(fatal.device)) {
+      return judge_scene(*report_.find_device(fatal.device), report_.holders);
+    }
+    const Replay state = history_.replay_to(fatal.moment.position);
+    return judge_scene(describe_device(state, fatal.device, fatal.moment.time, true),
+                       find_holders(state, catalog_, stacks_, fatal.device));
+  }
+
+  Verdict judge_no_failure() const {
+    Verdict verdict;
+    if (!history_.complete) {
+      verdict.summary = "No request had failed where the trace stops, which is before the job did.";
+      return verdict;
+    }
+    verdict.cause = Cause::kNone;
+    verdict.summary =
+        report_.survived_count == 0
+            ? "No request for memory was refused."
+            : fmt::format("The job survived {}.", format_count(report_.survived_count, "refused request"));
+    return verdict;
+  }
+
+  const History& history_;
+  const Catalog& catalog_;
+  Report& report_;
+  Stacks stacks_;
+};
+
+}  // namespace
+
+Report analyze(const std::vector<std::filesystem::path>& inputs, const ReportOptions& options) {
+  Report report;
+  const History history = choose_process(expand_inputs(inputs, report.notes), options, report);
+  Builder(history, report).build(options);
+  return report;
+}
+
+}  // namespace whyoom

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "analyzer/history.h"
+
+namespace whyoom {
+
+// Whether a framework in the process keeps a pool that is not followed.
+bool has_hidden_pool(const Catalog& catalog);
+
+// What the trace lacks, and how the job ended, as sentences.
+std::vector<std::string> list_caveats(const History& history);
+
+}  // namespace whyoom

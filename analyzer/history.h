@@ -1,0 +1,57 @@
+// One pass over a trace: its definitions, and the moments worth going back to.
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "analyzer/survival.h"
+
+namespace whyoom {
+
+struct DeviceSample {
+  uint64_t time = 0;
+  uint64_t free_bytes = 0;
+  uint64_t tracked = 0;  // what the recorded calls held when it was taken
+  bool settled = false;
+  bool has_context = false;
+  bool has_processes = false;
+  std::vector<Neighbour> processes;
+};
+
+struct DeviceHistory {
+  DeviceUsage usage;
+  std::vector<DeviceSample> samples;
+  uint64_t contexts_created = 0;
+  uint64_t modules_loaded = 0;
+};
+
+struct TimedSetting {
+  uint64_t time;
+  trace::Setting setting;
+};
+
+struct History {
+  std::unique_ptr<TraceFile> file;
+  std::unique_ptr<Catalog> catalog;
+  std::vector<size_t> checkpoints;
+  std::map<int, DeviceHistory> devices;  // the host too
+  std::vector<TimedSetting> settings;
+  std::set<std::string> warnings;
+  std::map<uint32_t, trace::Audit> audits;  // the first disagreement of each heap
+  Ending ending;
+  Refusals refusals;
+  Moment end;  // before teardown
+  std::optional<Moment> at_time;
+  uint64_t last_time = 0;
+  uint64_t events = 0;
+  uint64_t lost_events = 0;
+  // No event of the process is missing from the end.
+  bool complete = false;
+
+  Replay replay_to(Position position) const { return whyoom::replay_to(*file, *catalog, checkpoints, position); }
+};
+
+// `time` is a moment to find on the way.
+History read_history(const std::filesystem::path& path, std::optional<uint64_t> time = std::nullopt);
+
+}  // namespace whyoom

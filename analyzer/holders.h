@@ -1,0 +1,10 @@
+#pragma once
+
+#include "analyzer/ledger.h"
+
+namespace whyoom {
+
+// A device's live blocks by the user's own source line, largest first.
+std::vector<Holder> find_holders(const Replay& state, const Catalog& catalog, Stacks& stacks, int device);
+
+}  // namespace whyoom

@@ -1,0 +1,148 @@
+#include "analyzer/ledger.h"
+
+#include <algorithm>
+
+namespace whyoom {
+namespace {
+
+template <class Visit>
+void for_each_heap(const Replay& state, const Catalog& catalog, int device, const Visit& visit) {
+  const std::vector<HeapState>& heaps = state.table().heaps();
+  for (size_t id = 1; id < heaps.size(); ++id) {
+    const trace::Heap& definition = catalog.heaps[id];
+    if (definition.id() == id && definition.device() == device) visit(static_cast<uint16_t>(id), definition, heaps[id]);
+  }
+}
+
+bool takes_capacity(const trace::Heap& heap) {
+  return heap.memory() != trace::MANAGED && heap.memory() != trace::IMPORTED;
+}
+
+class PoolRanges {
+ public:
+  PoolRanges(const Replay& state, const Catalog& catalog, int device) {
+    for_each_heap(state, catalog, device, [&](uint16_t, const trace::Heap&, const HeapState& heap) {
+      for (const auto& [address, segment] : heap.segments()) ends_[address] = address + segment.size;
+    });
+  }
+
+  bool backs_pool(const trace::Heap& heap, uint64_t address, const Block& block) const {
+    if (is_pool(heap) || heap.memory() == trace::ARRAY || heap.memory() == trace::GRAPH) return false;
+    if (heap.memory() == trace::VIRTUAL) address = block.mapped_at;
+    const auto after = ends_.upper_bound(address);
+    return after != ends_.begin() && address < std::prev(after)->second;
+  }
+
+ private:
+  std::map<uint64_t, uint64_t> ends_;
+};
+
+void add_row(Ledger& ledger, RowKind kind, std::string name, uint64_t bytes) {
+  ledger.rows.push_back({kind, std::move(name), static_cast<int64_t>(bytes)});
+}
+
+// Returns the bytes that these rows cover.
+uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog, Stacks& stacks, int device,
+                        bool has_pool) {
+  uint64_t tensors = 0;
+  uint64_t rounding = 0;
+  uint64_t waiting = 0;
+  std::map<std::string, uint64_t> libraries;
+  const std::vector<LiveBlock> blocks = live_blocks(state, catalog, device);
+  std::vector<uint32_t> sites;
+  for (const LiveBlock& live : blocks) {
+    if (!is_pool(catalog.heaps[live.heap])) sites.push_back(live.block.site);
+  }
+  stacks.prepare(sites);
+  for (const auto& [id, address, block] : blocks) {
+    const trace::Heap& heap = catalog.heaps[id];
+    if (!is_pool(heap)) {
+      if (takes_capacity(heap))
+        libraries[heap.memory() == trace::GRAPH ? "graph memory" : stacks[block.site].library] += block.size;
+    } else if (block.waiting) {
+      waiting += block.size;
+    } else {
+      tensors += block.requested;
+      rounding += block.size - block.requested;
+    }
+  }
+
+  const DeviceUsage& usage = state.device(device);
+  uint64_t covered = tensors + rounding + waiting;
+  if (has_pool) {
+    const uint64_t holes = usage.pool.current.reserved - std::min(usage.pool.current.reserved, covered);
+    add_row(ledger, RowKind::kLiveTensors, "live tensors", tensors);
+    add_row(ledger, RowKind::kRounding, "rounding", rounding);
+    add_row(ledger, RowKind::kWaiting, "frees waiting on a stream", waiting);
+    add_row(ledger, RowKind::kHoles, "holes in the pool", holes);
+    covered += holes;
+  }
+  std::vector<std::pair<std::string, uint64_t>> by_size(libraries.begin(), libraries.end());
+  std::ranges::stable_sort(by_size, std::greater(), [](const auto& library) { return library.second; });
+  for (const auto& [name, bytes] : by_size) {
+    add_row(ledger, RowKind::kLibrary, name, bytes);
+    covered += bytes;
+  }
+
+  uint64_t padding = 0;
+  uint64_t cached = 0;
+  for_each_heap(state, catalog, device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
+    const uint64_t spare = state.footprint(id) - std::min(state.footprint(id), heap.totals().allocated);
+    if (!is_pool(definition)) (definition.memory() == trace::STREAM_ORDERED ? cached : padding) += spare;
+  });
+  if (padding != 0) add_row(ledger, RowKind::kDriverCache, "driver rounding", padding);
+  if (cached != 0) add_row(ledger, RowKind::kDriverCache, "stream-ordered cache", cached);
+  return covered + padding + cached;
+}
+
+}  // namespace
+
+std::vector<LiveBlock> live_blocks(const Replay& state, const Catalog& catalog, int device) {
+  const PoolRanges pools(state, catalog, device);
+  std::vector<LiveBlock> blocks;
+  for_each_heap(state, catalog, device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
+    for (const auto& [address, block] : heap.blocks()) {
+      if (!pools.backs_pool(definition, address, block)) blocks.push_back({id, address, block});
+    }
+  });
+  std::ranges::sort(blocks, {},
+                    [](const LiveBlock& live) { return std::tuple(live.block.time, live.heap, live.address); });
+  return blocks;
+}
+
+Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks, const DeviceReport& device,
+                    const std::optional<Occupancy>& occupancy) {
+  Ledger ledger;
+  const uint64_t covered = add_block_rows(ledger, state, catalog, stacks, device.device, device.pool.has_value());
+  if (device.device == kHost) return ledger;
+
+  // Whatever cannot be placed stays in `rest`, so that the rows add up.
+  uint64_t rest = device.total_bytes - covered;
+  const auto take = [&](uint64_t wanted) {
+    const uint64_t bytes = static_cast<int64_t>(rest) > 0 ? std::min(wanted, rest) : 0;
+    rest -= bytes;
+    return bytes;
+  };
+  const auto room = static_cast<int64_t>(rest - (occupancy ? occupancy->untracked : 0));
+  const uint64_t free = occupancy && room > 0 ? room : 0;
+  rest -= free;
+
+  const char* context = device.managed_bytes != 0 ? "context, code and managed pages" : "context and code";
+  if (occupancy && occupancy->context) {
+    add_row(ledger, RowKind::kContext, context, take(*occupancy->context));
+    add_row(ledger, RowKind::kOtherProcesses, "other processes", take(*occupancy->others));
+    ledger.neighbours = occupancy->neighbours;
+  } else {
+    ledger.unknown = {context, "other processes"};
+  }
+  if (occupancy) {
+    add_row(ledger, RowKind::kFree, "free", free);
+    ledger.sample_offset_us = occupancy->sample_offset_us;
+  } else {
+    ledger.unknown.emplace_back("free");
+  }
+  add_row(ledger, RowKind::kUnexplained, "unexplained", rest);
+  return ledger;
+}
+
+}  // namespace whyoom

@@ -1,0 +1,31 @@
+#include "analyzer/report.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace whyoom {
+
+std::string Frame::location() const {
+  const auto base_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+  if (!file.empty() && line != 0) return fmt::format("{}:{}", base_name(file), line);
+  if (is_python()) return fmt::format("{} in {}", function, base_name(file));
+  const std::string place = fmt::format("{}+{:#x}", base_name(module), offset);
+  return function.empty() ? place : fmt::format("{} ({})", function, place);
+}
+
+std::optional<int64_t> Ledger::bytes(RowKind kind) const {
+  std::optional<int64_t> sum;
+  for (const LedgerRow& row : rows) {
+    if (row.kind == kind) sum = sum.value_or(0) + row.bytes;
+  }
+  return sum;
+}
+
+const DeviceReport* Report::find_device(int ordinal) const {
+  if (ordinal == kHost) return host ? &*host : nullptr;
+  const auto found = std::ranges::find(devices, ordinal, &DeviceReport::device);
+  return found != devices.end() ? &*found : nullptr;
+}
+
+}  // namespace whyoom

@@ -1,0 +1,240 @@
+// Everything that a viewer may show. docs/json.md describes the fields. What the input cannot show is left empty.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace_format/live_table.h"
+
+namespace whyoom {
+
+struct Frame {
+  std::string function;
+  std::string file;
+  uint32_t line = 0;
+  std::string module;  // empty for Python
+  uint64_t offset = 0;
+  std::string source;
+
+  bool is_python() const { return module.empty(); }
+  // "train.py:26", or the best that is known.
+  std::string location() const;
+};
+
+struct Attribution {
+  std::vector<Frame> frames;  // the user's own line, then its callers
+  std::vector<Frame> stack;   // native and Python, innermost first
+  std::string op;
+  std::string autograd_node;
+  std::string library;
+
+  std::string location() const { return frames.empty() ? "an unknown line" : frames.front().location(); }
+};
+
+struct Shape {
+  std::string dtype;
+  std::vector<int64_t> extents;
+};
+
+// A holder's blocks that have one shape and came from one op.
+struct BlockGroup {
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+  std::optional<Shape> shape;
+  std::string op;
+  std::string autograd_node;
+  std::string library;  // if they came straight from the driver
+};
+
+struct Holder {
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+  bool managed = false;
+  Attribution where;        // of the call path that holds the most
+  uint64_t path_bytes = 0;  // what that path holds
+  std::vector<BlockGroup> groups;
+};
+
+enum class RowKind {
+  kLiveTensors,
+  kRounding,
+  kWaiting,
+  kHoles,
+  kLibrary,
+  kDriverCache,
+  kContext,
+  kOtherProcesses,
+  kFree,
+  kUnexplained,
+};
+
+struct LedgerRow {
+  RowKind kind;
+  std::string name;
+  int64_t bytes = 0;
+};
+
+struct Neighbour {
+  uint32_t pid = 0;
+  uint64_t bytes = 0;
+};
+
+struct Ledger {
+  std::vector<LedgerRow> rows;
+  std::vector<std::string> unknown;  // rows whose bytes are in "unexplained"
+  std::vector<Neighbour> neighbours;
+  std::optional<int64_t> sample_offset_us;
+
+  std::optional<int64_t> bytes(RowKind kind) const;
+};
+
+struct PinningBlock {
+  uint64_t address = 0;
+  uint64_t bytes = 0;
+  bool waiting = false;
+  std::optional<Frame> frame;
+};
+
+struct SegmentView {
+  uint64_t address = 0;
+  uint64_t bytes = 0;
+  uint64_t hole_bytes = 0;
+  uint64_t largest_hole = 0;
+  uint64_t stream = 0;
+  std::pair<uint64_t, uint64_t> pool;
+  bool expandable = false;
+  uint64_t block_count = 0;
+  std::vector<PinningBlock> blocks;  // the largest few
+};
+
+// A line whose blocks border holes.
+struct Pin {
+  std::optional<Frame> frame;
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+  uint64_t hole_bytes = 0;
+};
+
+struct Fragmentation {
+  uint64_t hole_bytes = 0;
+  uint64_t hole_count = 0;
+  uint64_t largest_hole = 0;
+  std::map<uint32_t, uint64_t> largest_hole_by_lane;
+  uint64_t segment_count = 0;
+  bool expandable = false;
+  std::vector<SegmentView> segments;  // those with the most in holes
+  std::vector<Pin> pins;
+};
+
+struct Figures {
+  Totals current;
+  Totals peak;
+  uint64_t peak_time = 0;
+  uint64_t allocations = 0;  // in the whole trace
+};
+
+struct DeviceReport {
+  int device = 0;  // kHost for pinned memory, which has no capacity and so no "free" row
+  std::string name;
+  std::string uuid;
+  uint64_t total_bytes = 0;
+  std::optional<Figures> pool;
+  Figures driver;
+  uint64_t managed_bytes = 0;
+  uint64_t imported_bytes = 0;
+  uint64_t contexts_created = 0;
+  std::optional<uint64_t> modules_loaded;
+  Ledger ledger;
+  std::optional<Fragmentation> fragmentation;
+
+  const Figures& main() const { return pool ? *pool : driver; }
+};
+
+struct RefusedRequest {
+  int device = 0;
+  std::optional<uint64_t> requested;
+  uint64_t growth = 0;
+  uint64_t limit = 0;
+  uint64_t time = 0;
+  uint32_t lane = 0;
+  bool by_pool = false;
+  std::string call;
+  uint32_t error = 0;
+  std::string error_name;
+  std::optional<Shape> shape;
+  Attribution where;
+};
+
+enum class Cause {
+  kNone,
+  kCapacity,
+  kFragmentation,
+  kOtherProcess,
+  kConfiguredLimit,
+  kOversizedRequest,
+  kOutsideAllocator,
+  kPinnedHost,
+  kUndetermined,
+};
+
+struct Verdict {
+  Cause cause = Cause::kUndetermined;
+  bool out_of_memory = false;  // as opposed to a request that failed for another reason
+  std::string summary;
+  std::optional<Frame> line;  // the one that the summary blames
+  std::vector<std::string> evidence;
+  std::vector<std::string> fixes;
+};
+
+struct ProcessSummary {
+  std::string trace;
+  std::string host;
+  uint32_t pid = 0;
+  uint32_t rank = 0;
+  std::vector<std::string> command;
+  bool failed = false;
+  uint64_t peak_requested = 0;
+  std::optional<int> exit_status;
+  std::optional<int> signal;
+};
+
+struct FrameworkInfo {
+  std::string name;
+  std::string version;
+  std::string backend;
+  bool followed = false;
+};
+
+enum class MomentKind { kFailure, kRefusal, kPeak, kEnd, kTime };
+
+struct Report {
+  ProcessSummary process;
+  std::vector<ProcessSummary> processes;
+  std::vector<FrameworkInfo> frameworks;
+  std::map<std::string, std::string> settings;
+
+  Verdict verdict;
+  std::optional<RefusedRequest> failure;
+  uint64_t survived_count = 0;
+  std::optional<RefusedRequest> largest_survived;
+
+  MomentKind moment = MomentKind::kPeak;
+  uint64_t moment_time = 0;
+  int device = 0;  // whose holders these are
+  std::vector<DeviceReport> devices;
+  std::optional<DeviceReport> host;
+  std::vector<Holder> holders;
+  std::vector<Holder> peak_holders;
+
+  uint64_t events = 0;
+  uint64_t lost_events = 0;
+  bool complete = false;
+  std::vector<std::string> notes;
+
+  const DeviceReport* find_device(int ordinal) const;
+};
+
+}  // namespace whyoom

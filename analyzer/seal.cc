@@ -1,0 +1,37 @@
+#include "analyzer/seal.h"
+
+#include "analyzer/symbols/stacks.h"
+#include "trace_format/note.h"
+#include "trace_format/reader.h"
+
+namespace whyoom {
+
+void seal_trace(const std::filesystem::path& path, const JobExit& exit) {
+  const TraceFile file(path);
+  Catalog catalog;
+  bool wrote_own_exit = false;
+  trace::Chunk chunk;
+  for (size_t index = 0; index < file.chunk_count(); ++index) {
+    file.read_chunk(index, chunk);
+    for (const trace::Note& note : chunk.notes()) {
+      catalog.add(note);
+      wrote_own_exit |= note.has_exit();
+    }
+  }
+
+  std::vector<std::string> notes;
+  const TraceFile::Journal journal = file.journal();
+  if (journal == TraceFile::Journal::kIncomplete || (journal == TraceFile::Journal::kAbsent && !wrote_own_exit)) {
+    notes.push_back(
+        encode_note(wire::Note::gap, 0, [](Fields& gap) { gap.add_bool(wire::Gap::recording_stopped, true); }));
+  }
+  notes.push_back(encode_note(wire::Note::exit, 0, [&](Fields& fields) {
+    fields.add_int32(wire::Exit::status, exit.status);
+    fields.add_int32(wire::Exit::signal, exit.signal);
+    fields.add_bool(wire::Exit::of_launcher, exit.of_launcher);
+  }));
+  for (const trace::Note& note : Stacks(catalog).export_names()) notes.push_back(note.SerializeAsString());
+  file.seal(notes);
+}
+
+}  // namespace whyoom

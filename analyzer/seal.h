@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+namespace whyoom {
+
+struct JobExit {
+  int status = 0;
+  int signal = 0;
+  bool of_launcher = false;
+};
+
+// Makes the trace of a process that has ended readable on another machine: it takes in the journal, the exit status,
+// the names of native frames and the user's source lines.
+void seal_trace(const std::filesystem::path& path, const JobExit& exit);
+
+}  // namespace whyoom

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace whyoom {
+
+// Demangles, and drops template arguments, parameters and the return type.
+std::string short_function_name(const char* symbol);
+
+}  // namespace whyoom

@@ -1,0 +1,254 @@
+#include "analyzer/symbols/stacks.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/symbols/operations.h"
+#include "analyzer/symbols/ownership.h"
+#include "analyzer/symbols/python_lines.h"
+
+namespace whyoom {
+namespace {
+
+constexpr size_t kMostOrigins = 64;
+
+bool is_evaluation_loop(const std::vector<Frame>& frames) {
+  return frames.back().function == "_PyEval_EvalFrameDefault";
+}
+
+// A static runtime has private frames inside its public one.
+std::span<const Frame> outside_runtime(std::span<const Frame> stack) {
+  size_t first = 0;
+  std::string_view module;
+  for (size_t index = 0; index < stack.size() && !stack[index].is_python(); ++index) {
+    const Library* library = find_library(stack[index].module);
+    if (library != nullptr && library->name.empty()) continue;
+    if (!module.empty() && stack[index].module != module) break;
+    module = stack[index].module;
+    if (is_runtime_function(stack[index].function)) first = index + 1;
+  }
+  return stack.subspan(first);
+}
+
+std::string library_of(const std::vector<Frame>& stack) {
+  for (const Frame& frame : stack) {
+    const Library* library = frame.is_python() ? nullptr : find_library(frame.module);
+    if (library != nullptr && library->name.empty()) continue;
+    if (library != nullptr) return std::string(library->name);
+    const std::string& path = frame.is_python() ? frame.file : frame.module;
+    return path.substr(path.rfind('/') + 1);
+  }
+  return "unknown code";
+}
+
+}  // namespace
+
+LineKey line_key(const Frame& frame) {
+  return frame.file.empty() ? LineKey(frame.module, frame.offset) : LineKey(frame.file, frame.line);
+}
+
+LineKey line_key(const Attribution& where) { return where.frames.empty() ? LineKey() : line_key(where.frames.front()); }
+
+Stacks::Stacks(const Catalog& catalog) : catalog_(catalog), sources_(catalog) {
+  for (const trace::Symbols& symbols : catalog.symbols) {
+    NamedOffsets stored;
+    const int rows =
+        std::min({symbols.offset_size(), symbols.function_size(), symbols.file_size(), symbols.line_size()});
+    for (int row = 0; row < rows; ++row) {
+      stored[symbols.offset(row)].push_back({symbols.function(row), symbols.file(row), symbols.line(row), {}, 0, {}});
+    }
+    names_[symbols.module()].merge(stored);
+  }
+}
+
+std::vector<const trace::Site*> Stacks::with_origins(uint32_t site) const {
+  std::vector<const trace::Site*> chain;
+  for (; site != 0 && chain.size() < kMostOrigins; site = chain.back()->origin())
+    chain.push_back(&catalog_.sites[site]);
+  return chain;
+}
+
+void Stacks::prepare(std::span<const uint32_t> sites) {
+  std::set<uint32_t> stacks;
+  for (const uint32_t site : std::set(sites.begin(), sites.end())) {
+    if (resolved_.contains(site)) continue;
+    for (const trace::Site* link : with_origins(site)) stacks.insert(link->native_stack());
+  }
+  std::map<uint32_t, std::set<uint64_t>> wanted;
+  for (const uint32_t id : stacks) {
+    const trace::NativeStack& stack = catalog_.native_stacks[id];
+    for (int index = 0; index < std::min(stack.module_size(), stack.offset_size()); ++index) {
+      const uint32_t module = stack.module(index);
+      if (module != 0 && !unreadable_.contains(module) && !names_[module].contains(stack.offset(index))) {
+        wanted[module].insert(stack.offset(index));
+      }
+    }
+  }
+  for (const auto& [id, offsets] : wanted) {
+    const trace::Module& module = catalog_.modules[id];
+    ModuleNames found = name_offsets(module, offsets, !module.interpreter() && find_library(module.path()) == nullptr);
+    names_[id].merge(found.frames);
+    if (!found.problem.empty()) unreadable_[id] = found.problem;
+  }
+}
+
+std::vector<Frame> Stacks::native_frames(uint32_t module, uint64_t offset) {
+  const NamedOffsets& names = names_[module];
+  const auto named = names.find(offset);
+  std::vector<Frame> frames = named != names.end() ? named->second : std::vector<Frame>(1);
+  const std::string& path = catalog_.modules[module].path();
+  for (Frame& frame : frames) {
+    frame.module = path.empty() ? "[generated code]" : path;
+    frame.offset = offset;
+  }
+  return frames;
+}
+
+std::vector<Stacks::PythonFrame> Stacks::python_frames(uint32_t id) const {
+  const trace::PythonStack& stack = catalog_.python_stacks[id];
+  std::vector<PythonFrame> frames;
+  for (int index = 0; index < std::min({stack.code_size(), stack.offset_size(), stack.entry_size()}); ++index) {
+    const trace::PythonCode& code = catalog_.python_code[stack.code(index)];
+    const uint32_t line = python_line(code.python_minor(), code.first_line(), code.line_table(), stack.offset(index));
+    frames.push_back({{code.name(), code.file(), line, {}, 0, {}}, stack.entry(index)});
+  }
+  return frames;
+}
+
+// Each native frame of the evaluation loop stands for the Python frames up to the next entry. Where the two do not
+// pair up, all Python frames go where the interpreter first appears.
+void Stacks::append_merged(const trace::Site& site, std::vector<Frame>& frames) {
+  const std::vector<PythonFrame> python = python_frames(site.python_stack());
+  const trace::NativeStack& stack = catalog_.native_stacks[site.native_stack()];
+  std::vector<std::vector<Frame>> native;
+  for (int index = 0; index < std::min(stack.module_size(), stack.offset_size()); ++index) {
+    native.push_back(native_frames(stack.module(index), stack.offset(index)));
+  }
+  const bool paired =
+      std::ranges::count_if(native, is_evaluation_loop) == std::ranges::count(python, true, &PythonFrame::entry);
+
+  auto next = python.begin();
+  for (size_t index = 0; index < native.size(); ++index) {
+    const bool in_interpreter = catalog_.modules[stack.module(static_cast<int>(index))].interpreter();
+    if (!in_interpreter || python.empty()) {
+      frames.insert(frames.end(), native[index].begin(), native[index].end());
+    } else if (!paired || is_evaluation_loop(native[index])) {
+      for (bool done = false; !done && next != python.end(); ++next) {
+        frames.push_back(next->frame);
+        done = paired && next->entry;
+      }
+    }
+  }
+  for (; next != python.end(); ++next) frames.push_back(next->frame);
+}
+
+bool Stacks::in_framework(const Frame& frame) const {
+  return std::ranges::any_of(catalog_.frameworks, [&](const trace::Framework& framework) {
+    return !framework.directory().empty() && frame.file.starts_with(framework.directory() + "/");
+  });
+}
+
+bool Stacks::is_users(const Frame& frame) const {
+  if (frame.is_python()) return !is_installed_python(frame.file) && !in_framework(frame);
+  return find_library(frame.module) == nullptr && !is_system_source(frame.file);
+}
+
+std::vector<Frame> Stacks::users_frames(const std::vector<Frame>& stack) const {
+  std::vector<Frame> frames;
+  std::ranges::copy_if(stack, std::back_inserter(frames), &Frame::is_python);
+  if (frames.empty()) std::ranges::copy(outside_runtime(stack), std::back_inserter(frames));
+
+  auto first = std::ranges::find_if(frames, [&](const Frame& frame) { return is_users(frame); });
+  // A job that is itself an installed package still has a line outside the framework.
+  if (first == frames.end()) {
+    first = std::ranges::find_if(frames, [&](const Frame& frame) {
+      const Library* library = frame.is_python() ? nullptr : find_library(frame.module);
+      return frame.is_python() ? !in_framework(frame) && !is_standard_python(frame.file)
+                               : library == nullptr || !library->name.empty();
+    });
+  }
+  if (first != frames.end()) frames.erase(frames.begin(), first);
+  return frames;
+}
+
+const Attribution& Stacks::operator[](uint32_t site) {
+  if (const auto known = resolved_.find(site); known != resolved_.end()) return known->second;
+  prepare({&site, 1});
+  Attribution where;
+  for (const trace::Site* link : with_origins(site)) append_merged(*link, where.stack);
+  where.frames = users_frames(where.stack);
+  where.op = find_op(where.stack);
+  where.autograd_node = find_autograd_node(where.stack);
+  where.library = library_of(where.stack);
+  return resolved_[site] = std::move(where);
+}
+
+Attribution Stacks::with_source(uint32_t site) {
+  Attribution where = (*this)[site];
+  for (Frame& frame : where.frames) {
+    if (&frame == where.frames.data() || is_users(frame)) frame.source = sources_.line(frame);
+  }
+  return where;
+}
+
+std::optional<Frame> Stacks::line_with_source(uint32_t site) {
+  const std::vector<Frame>& frames = (*this)[site].frames;
+  if (frames.empty()) return std::nullopt;
+  Frame line = frames.front();
+  line.source = sources_.line(line);
+  return line;
+}
+
+std::vector<trace::Note> Stacks::export_names() {
+  std::vector<uint32_t> sites;
+  for (const auto& [id, site] : catalog_.sites.all()) sites.push_back(id);
+  prepare(sites);
+
+  std::vector<trace::Note> notes;
+  for (const auto& [module, offsets] : names_) {
+    trace::Symbols& symbols = *notes.emplace_back().mutable_symbols();
+    symbols.set_module(module);
+    for (const auto& [offset, frames] : offsets) {
+      for (const Frame& frame : frames) {
+        symbols.add_offset(offset);
+        symbols.add_function(frame.function);
+        symbols.add_file(frame.file);
+        symbols.add_line(frame.line);
+      }
+    }
+  }
+  // Sites with one Python stack have the same lines.
+  std::set<std::pair<uint32_t, uint32_t>> python_seen;
+  std::set<LineKey> stored;
+  for (const uint32_t id : sites) {
+    const trace::Site& site = catalog_.sites[id];
+    const bool has_python = site.python_stack() != 0 || catalog_.sites[site.origin()].python_stack() != 0;
+    if (has_python && !python_seen.emplace(site.python_stack(), site.origin()).second) continue;
+    for (const Frame& frame : with_source(id).frames) {
+      if (frame.source.empty() || !stored.insert(line_key(frame)).second) continue;
+      trace::SourceLine& line = *notes.emplace_back().mutable_source_line();
+      line.set_file(frame.file);
+      line.set_line(frame.line);
+      line.set_text(frame.source);
+    }
+    resolved_.erase(id);
+  }
+  return notes;
+}
+
+std::vector<std::string> Stacks::problems() const {
+  constexpr size_t kListed = 3;
+  std::vector<std::string> notes;
+  for (const auto& [module, problem] : unreadable_) {
+    if (notes.size() == kListed) {
+      notes.push_back(fmt::format("Nor have those of {} more files. `whyoom run` stores names in the trace.",
+                                  unreadable_.size() - kListed));
+      break;
+    }
+    notes.push_back(fmt::format("{} {}, so its frames have no names.", catalog_.modules[module].path(), problem));
+  }
+  return notes;
+}
+
+}  // namespace whyoom

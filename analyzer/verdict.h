@@ -1,0 +1,19 @@
+#pragma once
+
+#include "analyzer/report.h"
+
+namespace whyoom {
+
+// The state at the moment of a failure.
+struct FailureScene {
+  const RefusedRequest& request;
+  const DeviceReport& device;
+  const std::vector<Holder>& holders;
+  const std::map<std::string, std::string>& settings;
+  bool pool_hidden;  // a framework's pool is there, but is not followed
+};
+
+// By arithmetic alone. docs/causes.md gives the rules.
+Verdict judge_failure(const FailureScene& scene);
+
+}  // namespace whyoom

@@ -1,0 +1,162 @@
+#include "interpose/cuda/call.h"
+
+#include "recorder/definitions.h"
+#include "recorder/driver.h"
+#include "recorder/driver_caches.h"
+#include "recorder/session.h"
+
+namespace whyoom::interpose {
+namespace {
+
+using recorder::current_device;
+using recorder::driver;
+using recorder::heap_id;
+using recorder::thread_slots;
+
+// Until then, launching a graph costs nothing extra.
+constinit std::atomic<bool> graphs_allocate{false};
+
+}  // namespace
+
+std::optional<int> Call::finish() const {
+  if (!succeeded()) restore(undo_);
+  return changed_device_;
+}
+
+recorder::Caller Call::caller() {
+  if (!caller_)
+    caller_ = thread_slots.request ? thread_slots.request->caller : recorder::this_thread().capture_caller();
+  return *caller_;
+}
+
+DriverBlock Call::make_block(Space space, int device, uint16_t heap, uint64_t address, uint64_t bytes) {
+  if (device != kHost) changed_device_ = device;
+  const Event allocation{.kind = EventKind::ALLOC,
+                         .heap = heap,
+                         .site = caller().site,
+                         .tensor = recorder::this_thread().tensor_id(bytes),
+                         .thread = caller().thread,
+                         .address = address,
+                         .requested = bytes,
+                         .size = bytes};
+  const uint16_t segment_heap =
+      thread_slots.request != nullptr && device == kHost ? thread_slots.request->segment_heap : 0;
+  return {.space = space, .allocation = allocation, .device = device, .segment_heap = segment_heap};
+}
+
+void Call::refused(int device, uint16_t heap, std::optional<uint64_t> bytes) {
+  // A call made before CUDA is up, or after it is down, never asked for memory.
+  if (result_ == CUDA_ERROR_NOT_INITIALIZED || result_ == CUDA_ERROR_DEINITIALIZED) return;
+  recorder::PoolRequest* request = thread_slots.request;
+  const recorder::Refusal refusal{.device = device,
+                                  .heap = heap,
+                                  .requested = bytes,
+                                  .growth = bytes.value_or(0),
+                                  .site = caller().site,
+                                  .tensor = recorder::this_thread().tensor_id(bytes.value_or(0)),
+                                  .thread = caller().thread,
+                                  .call = name_,
+                                  .error = result_,
+                                  .inside_pool = request != nullptr};
+  recorder::record_refusal(refusal);
+  if (request != nullptr) request->driver_refusal = refusal;
+}
+
+void Call::allocated(Space space, Memory memory, uint64_t address, uint64_t bytes) {
+  const std::optional<int> context_device = current_device();
+  const bool on_host = memory == Memory::PINNED || memory == Memory::REGISTERED;
+  if ((!context_device && !on_host) || result_ == CUDA_ERROR_INVALID_CONTEXT) return;
+  const int device = on_host ? kHost : *context_device;
+  const uint16_t heap = heap_id(device, memory);
+  // Asking for nothing is no request, whatever the driver answers.
+  if (!succeeded() && bytes != 0) refused(device, heap, bytes);
+  if (!succeeded() || address == 0) return;
+  DriverBlock block = make_block(space, device, heap, address, bytes);
+  block.context = recorder::current_context();
+  block.context_device = context_device.value_or(0);
+  add_block(block);
+}
+
+void Call::allocated_on_stream(uint64_t address, uint64_t bytes, CUstream stream) {
+  if (!succeeded()) {
+    if (const auto device = current_device()) refused(*device, recorder::stream_ordered_heap(*device), bytes);
+    return;
+  }
+  if (address == 0) return;
+  if (stream == nullptr && per_thread_stream_) stream = CU_STREAM_PER_THREAD;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (stream != nullptr && stream != CU_STREAM_LEGACY) driver().is_capturing(stream, &capture);
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return note_graph_allocation();  // a node, and no memory yet
+
+  const auto place = recorder::note_stream_ordered_allocation(address);
+  if (!place) return;
+  DriverBlock block = make_block(Space::kPointer, place->device, place->heap, address, bytes);
+  block.allocation.lane = recorder::this_thread().lane_id(as_number(stream), 0, 0);
+  add_block(block);
+}
+
+void Call::created_handle(uint64_t handle, uint64_t bytes, const CUmemAllocationProp* properties) {
+  if (properties == nullptr || result_ == CUDA_ERROR_INVALID_DEVICE) return;
+  const int device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE ? properties->location.id : kHost;
+  const uint16_t heap = heap_id(device, Memory::VIRTUAL);
+  if (!succeeded()) return refused(device, heap, bytes);
+  add_block(make_block(Space::kHandle, device, heap, handle, bytes));
+}
+
+void Call::imported_handle(uint64_t handle) {
+  if (retain_block(Space::kHandle, handle)) return;
+  const int device = current_device().value_or(kHost);
+  DriverBlock block = make_block(Space::kHandle, device, heap_id(device, Memory::IMPORTED), handle, 0);
+  block.recorded = false;
+  add_block(block);
+}
+
+void Call::imported(Space space, uint64_t address, std::optional<uint64_t> bytes) {
+  const std::optional<int> device = current_device();
+  if (!device) return;
+  if (!succeeded()) return took_memory(device, Memory::IMPORTED);
+  // Opening a handle again gives the same pointer, which must then be closed again.
+  if (space == Space::kIpc && retain_block(space, address)) return;
+  size_t range = 0;
+  CUdeviceptr base = 0;
+  if (!bytes) driver().address_range(&base, &range, address);
+  DriverBlock block = make_block(space, *device, heap_id(*device, Memory::IMPORTED), address, bytes.value_or(range));
+  block.context = recorder::current_context();
+  block.context_device = *device;
+  add_block(block);
+}
+
+void Call::took_memory(std::optional<int> device, Memory memory) {
+  if (!device) device = current_device();
+  if (succeeded()) changed_device_ = device;
+  if (device && result_ == CUDA_ERROR_OUT_OF_MEMORY) refused(*device, heap_id(*device, memory), std::nullopt);
+}
+
+void Call::will_free(Space space, uint64_t address) {
+  if (address != 0) release_block(space, address, caller().site, undo_);
+}
+
+void Call::will_unmap(uint64_t address, uint64_t bytes) { remove_mappings(address, bytes, caller().site, undo_); }
+
+void Call::created_context(CUcontext context, int device, bool primary) {
+  add_context(context, device, primary, caller().site);
+}
+
+void Call::destroyed_context(CUcontext context) { remove_context(context, serial_at_entry_, caller().site); }
+
+void Call::maybe_destroyed_primary_context(int device, bool reset) {
+  unsigned flags = 0;
+  int active = 1;
+  if (!reset) driver().primary_context_state(device, &flags, &active);
+  if (reset || active == 0) remove_primary_context(device, serial_at_entry_, caller().site);
+}
+
+void Call::note_graph_allocation() { graphs_allocate = true; }
+
+void Call::changed_graph_memory(std::optional<int> device) {
+  if (succeeded() && !graphs_allocate) return;
+  took_memory(device, Memory::GRAPH);
+  if (changed_device_) recorder::refresh_graph_memory(*changed_device_, caller().site, caller().thread);
+}
+
+}  // namespace whyoom::interpose

@@ -1,0 +1,190 @@
+#include "interpose/cuda/call_table.h"
+
+#include <cupti.h>
+
+#include <cstring>
+#include <tuple>
+
+#include "interpose/cuda/handlers.h"
+#include "interpose/cuda/ways_in.h"
+#include "interpose/export.h"
+
+// X(base name, suffix, version that brought this form, arguments, handler)
+// clang-format off
+#define WHYOOM_DRIVER_CALLS(X)                                                                    \
+  X(cuInit, , 2000, WORDS, Initialise)                                                            \
+  X(cuGetProcAddress, , 11030, WORDS, LookUp)                                                     \
+  X(cuGetProcAddress, _v2, 12000, WORDS, LookUp)                                                  \
+  X(cuMemAlloc, _v2, 3020, WORDS, Alloc<Memory::DEVICE>)                                          \
+  X(cuMemAllocPitch, _v2, 3020, WORDS, AllocPitch)                                                \
+  X(cuMemAllocManaged, , 6000, WORDS, Alloc<Memory::MANAGED>)                                     \
+  X(cuMemFree, _v2, 3020, WORDS, Free<Space::kPointer>)                                           \
+  X(cuMemAllocHost, _v2, 3020, WORDS, AllocHost)                                                  \
+  X(cuMemHostAlloc, , 2020, WORDS, AllocHost)                                                     \
+  X(cuMemFreeHost, , 2000, WORDS, Free<Space::kPinned>)                                           \
+  X(cuMemHostRegister, , 4000, WORDS, RegisterHost)                                               \
+  X(cuMemHostRegister, _v2, 6050, WORDS, RegisterHost)                                            \
+  X(cuMemHostUnregister, , 4000, WORDS, Free<Space::kRegistered>)                                 \
+  X(cuArrayCreate, _v2, 3020, WORDS, CreateArray)                                                 \
+  X(cuArray3DCreate, _v2, 3020, WORDS, CreateArray3D)                                             \
+  X(cuArrayDestroy, , 2000, WORDS, Free<Space::kArray>)                                           \
+  X(cuMipmappedArrayCreate, , 5000, WORDS, CreateMipmappedArray)                                  \
+  X(cuMipmappedArrayDestroy, , 5000, WORDS, Free<Space::kArray>)                                  \
+  X(cuMemAllocAsync, , 11020, WORDS, AllocAsync)                                                  \
+  X(cuMemAllocAsync, _ptsz, 11020, WORDS, AllocAsync)                                             \
+  X(cuMemAllocFromPoolAsync, , 11020, WORDS, AllocAsync)                                          \
+  X(cuMemAllocFromPoolAsync, _ptsz, 11020, WORDS, AllocAsync)                                     \
+  X(cuMemFreeAsync, , 11020, WORDS, FreeAsync)                                                    \
+  X(cuMemFreeAsync, _ptsz, 11020, WORDS, FreeAsync)                                               \
+  X(cuMemPoolTrimTo, , 11020, WORDS, TrimPool)                                                    \
+  X(cuMemPoolDestroy, , 11020, WORDS, DestroyPool)                                                \
+  X(cuMemCreate, , 10020, WORDS, CreateHandle)                                                    \
+  X(cuMemRelease, , 10020, WORDS, Free<Space::kHandle>)                                           \
+  X(cuMemRetainAllocationHandle, , 11000, WORDS, RetainHandle)                                    \
+  X(cuMemImportFromShareableHandle, , 10020, WORDS, ImportHandle)                                 \
+  X(cuMemMap, , 10020, WORDS, Map)                                                                \
+  X(cuMemUnmap, , 10020, WORDS, Unmap)                                                            \
+  X(cuIpcOpenMemHandle, , 4010, IPC_HANDLE, OpenIpc)                                              \
+  X(cuIpcOpenMemHandle, _v2, 11000, IPC_HANDLE, OpenIpc)                                          \
+  X(cuIpcCloseMemHandle, , 4010, WORDS, Free<Space::kIpc>)                                        \
+  X(cuMemPoolImportPointer, , 11020, WORDS, ImportPoolPointer)                                    \
+  X(cuExternalMemoryGetMappedBuffer, , 10000, WORDS, MapExternalBuffer)                           \
+  X(cuExternalMemoryGetMappedMipmappedArray, , 10000, WORDS, MapExternalArray)                    \
+  X(cuGraphAddMemAllocNode, , 11040, WORDS, AddAllocNode)                                         \
+  X(cuGraphAddNode, , 12020, WORDS, AddNode)                                                      \
+  X(cuGraphAddNode, _v2, 12030, WORDS, AddNode)                                                   \
+  X(cuGraphInstantiateWithFlags, , 11040, WORDS, RunGraph)                                        \
+  X(cuGraphInstantiateWithParams, , 12000, WORDS, RunGraph)                                       \
+  X(cuGraphInstantiateWithParams, _ptsz, 12000, WORDS, RunGraph)                                  \
+  X(cuGraphUpload, , 11010, WORDS, RunGraph)                                                      \
+  X(cuGraphUpload, _ptsz, 11010, WORDS, RunGraph)                                                 \
+  X(cuGraphLaunch, , 10000, WORDS, RunGraph)                                                      \
+  X(cuGraphLaunch, _ptsz, 10000, WORDS, RunGraph)                                                 \
+  X(cuDeviceGraphMemTrim, , 11040, WORDS, TrimGraphs)                                             \
+  X(cuCtxCreate, _v2, 3020, WORDS, CreateContext<false>)                                          \
+  X(cuCtxCreate, _v3, 11040, WORDS, CreateContext<false>)                                         \
+  X(cuCtxCreate, _v4, 12050, WORDS, CreateContext<false>)                                         \
+  X(cuCtxDestroy, , 2000, WORDS, DestroyContext)                                                  \
+  X(cuCtxDestroy, _v2, 4000, WORDS, DestroyContext)                                               \
+  X(cuDevicePrimaryCtxRetain, , 7000, WORDS, CreateContext<true>)                                 \
+  X(cuDevicePrimaryCtxRelease, , 7000, WORDS, ReleasePrimaryContext<false>)                       \
+  X(cuDevicePrimaryCtxRelease, _v2, 11000, WORDS, ReleasePrimaryContext<false>)                   \
+  X(cuDevicePrimaryCtxReset, , 7000, WORDS, ReleasePrimaryContext<true>)                          \
+  X(cuDevicePrimaryCtxReset, _v2, 11000, WORDS, ReleasePrimaryContext<true>)                      \
+  X(cuCtxSetLimit, , 3010, WORDS, GrowContext)                                                    \
+  X(cuModuleLoad, , 2000, WORDS, GrowContext)                                                     \
+  X(cuModuleLoadData, , 2000, WORDS, GrowContext)                                                 \
+  X(cuModuleLoadDataEx, , 2010, WORDS, GrowContext)                                               \
+  X(cuModuleLoadFatBinary, , 2000, WORDS, GrowContext)
+
+#define WHYOOM_WORDS_TYPES Word, Word, Word, Word, Word, Word
+#define WHYOOM_WORDS_PARAMETERS (Word a, Word b, Word c, Word d, Word e, Word f)
+#define WHYOOM_WORDS_ARGUMENTS (a, b, c, d, e, f)
+#define WHYOOM_IPC_HANDLE_TYPES Word, CUipcMemHandle, Word
+#define WHYOOM_IPC_HANDLE_PARAMETERS (Word a, CUipcMemHandle b, Word c)
+#define WHYOOM_IPC_HANDLE_ARGUMENTS (a, b, c)
+// clang-format on
+
+namespace whyoom::interpose {
+namespace {
+
+using namespace handlers;
+
+struct Initialise {
+  static constexpr Role kRole = Role::kInitialise;
+};
+
+struct LookUp {
+  static constexpr Role kRole = Role::kLookUp;
+  static void after(const auto& p, Call& call) {
+    if (call.succeeded() && *p.pfn != nullptr) *p.pfn = wrap_entry_point(p.symbol, p.cudaVersion, p.flags, *p.pfn);
+  }
+};
+
+enum RowIndex : size_t {
+#define WHYOOM_INDEX(base, suffix, ...) k_##base##suffix,
+  WHYOOM_DRIVER_CALLS(WHYOOM_INDEX)
+};
+
+// Becomes whichever type the parameter has.
+struct Argument {
+  Word word;
+  template <class T>
+  operator T() const {
+    T value;
+    std::memcpy(static_cast<void*>(&value), &word, sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+    return value;
+  }
+};
+Argument as_argument(Word word) { return {word}; }
+CUipcMemHandle as_argument(const CUipcMemHandle& handle) { return handle; }
+
+// Fills the struct with as many arguments as it has fields.
+template <class Parameters, size_t... used>
+Parameters pack(const auto& arguments, std::index_sequence<used...> /*unused*/) {
+  if constexpr (requires { Parameters{as_argument(std::get<used>(arguments))...}; }) {
+    return Parameters{as_argument(std::get<used>(arguments))...};
+  } else {
+    return pack<Parameters>(arguments, std::make_index_sequence<sizeof...(used) - 1>());
+  }
+}
+
+template <size_t index, class Parameters, class Handler, class... Arguments>
+struct Row {
+  [[gnu::noinline]] static CUresult intercept(size_t copy, Arguments... arguments) {
+    DriverCall& row = driver_calls()[index];
+    const auto real = reinterpret_cast<CUresult (*)(Arguments...)>(real_function(row, copy));
+    if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
+    const auto parameters = pack<Parameters>(std::tie(arguments...), std::index_sequence_for<Arguments...>());
+    WrappedCall call(row, &parameters);
+    return call.finish(real(arguments...));
+  }
+
+  template <size_t copy>
+  static CUresult wrapper(Arguments... arguments) {
+    return intercept(copy, arguments...);
+  }
+
+  static void* wrapper_for(size_t copy) {
+    constexpr std::array<CUresult (*)(Arguments...), DriverCall::kCopies> kWrappers{wrapper<0>, wrapper<1>, wrapper<2>,
+                                                                                    wrapper<3>};
+    return reinterpret_cast<void*>(kWrappers[copy]);
+  }
+
+  static void before(const void* parameters, Call& call) {
+    const auto& typed = *static_cast<const Parameters*>(parameters);
+    if constexpr (requires { Handler::before(typed, call); }) Handler::before(typed, call);
+  }
+
+  static void after(const void* parameters, Call& call) {
+    const auto& typed = *static_cast<const Parameters*>(parameters);
+    if constexpr (requires { Handler::after(typed, call); }) Handler::after(typed, call);
+  }
+
+  static constexpr DriverCall describe(const char* name, const char* base_name, int version, uint32_t callback_id) {
+    Role role = Role::kMemory;
+    if constexpr (requires { Handler::kRole; }) role = Handler::kRole;
+    return {name, base_name, version, callback_id, role, before, after, wrapper_for};
+  }
+};
+
+#define WHYOOM_ROW_TYPE(base, suffix, version, arguments, handler) \
+  using Row_##base##suffix = Row<k_##base##suffix, base##suffix##_params, handler, WHYOOM_##arguments##_TYPES>;
+WHYOOM_DRIVER_CALLS(WHYOOM_ROW_TYPE)
+
+#define WHYOOM_ROW(base, suffix, version, ...) \
+  Row_##base##suffix::describe(#base #suffix, #base, version, CUPTI_DRIVER_TRACE_CBID_##base##suffix),
+constinit DriverCall rows[] = {WHYOOM_DRIVER_CALLS(WHYOOM_ROW)};
+
+}  // namespace
+
+std::span<DriverCall> driver_calls() { return rows; }
+
+#define WHYOOM_DEFINE_EXPORT(base, suffix, version, arguments, handler)                           \
+  WHYOOM_EXPORT(CUresult, export_##base##suffix, WHYOOM_##arguments##_PARAMETERS, #base #suffix); \
+  CUresult export_##base##suffix WHYOOM_##arguments##_PARAMETERS {                                \
+    return Row_##base##suffix::wrapper<0> WHYOOM_##arguments##_ARGUMENTS;                         \
+  }
+WHYOOM_DRIVER_CALLS(WHYOOM_DEFINE_EXPORT)
+
+}  // namespace whyoom::interpose

@@ -1,0 +1,139 @@
+#include "interpose/cuda/ways_in.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "cupti/subscriber.h"
+#include "recorder/devices.h"
+#include "recorder/loader.h"
+#include "recorder/session.h"
+
+namespace whyoom::interpose {
+namespace {
+
+using recorder::guarded;
+using recorder::thread_slots;
+
+constexpr int kFirstUnknownVersion = 14000;
+
+template <class Value, class Projection>
+DriverCall* find_row(const Value& value, Projection projection) {
+  const auto row = std::ranges::find(driver_calls(), value, projection);
+  return row != driver_calls().end() ? &*row : nullptr;
+}
+
+void* wrap(DriverCall& row, void* real) {
+  if (recorder::is_own_address(real)) return real;
+  for (size_t copy = 1; copy < DriverCall::kCopies; ++copy) {
+    void* bound = nullptr;
+    if (row.real[copy].compare_exchange_strong(bound, real) || bound == real) return row.wrapper(copy);
+  }
+  recorder::warn(std::string("Some calls of ") + row.name + " are missing: too many libraries define it.");
+  return real;
+}
+
+void enter(const DriverCall& row, const void* parameters, Call& call) {
+  guarded([&] {
+    recorder::begin_memory_call();
+    row.before(parameters, call);
+  });
+}
+
+void leave(const DriverCall& row, const void* parameters, Call& call) {
+  guarded([&] {
+    // A refusal is sampled at once, and has changed nothing.
+    if (!call.succeeded()) recorder::end_memory_call();
+    row.after(parameters, call);
+    const std::optional<int> changed_device = call.finish();
+    if (call.succeeded()) recorder::end_memory_call();
+    if (changed_device) recorder::sample_after_change(*changed_device);
+  });
+}
+
+void on_cupti_entry(uint32_t callback_id, const void* parameters, uint64_t& state) {
+  const DriverCall* row = find_row(callback_id, &DriverCall::callback_id);
+  if (row == nullptr || thread_slots.in_driver_call || !recorder::begin_recording()) return;
+  auto* call = new (std::nothrow) Call(row->name, row->per_thread_stream());
+  if (call == nullptr) return;
+  state = reinterpret_cast<uint64_t>(call);
+  enter(*row, parameters, *call);
+}
+
+void on_cupti_exit(uint32_t callback_id, const void* parameters, CUresult result, uint64_t& state) {
+  const std::unique_ptr<Call> call(reinterpret_cast<Call*>(std::exchange(state, 0)));
+  if (!call) return;
+  call->set_result(result);
+  leave(*find_row(callback_id, &DriverCall::callback_id), parameters, *call);
+}
+
+// For a context that the runtime destroys by a private route.
+void on_context_destroyed(CUcontext context) {
+  guarded([&] { remove_context(context, next_block_serial(), recorder::this_thread().capture_caller().site); });
+}
+
+void subscribe_if_wanted() {
+  if (!cupti::subscription_wanted() || recorder::loaded_library("libcuda.so.1") == nullptr) return;
+  const int job_errno = errno;
+  cupti::Listener listener{{}, on_cupti_entry, on_cupti_exit, on_context_destroyed};
+  for (const DriverCall& row : driver_calls()) {
+    if (row.role == Role::kMemory) listener.callback_ids.push_back(row.callback_id);
+  }
+  cupti::subscribe(std::move(listener));
+  errno = job_errno;
+}
+
+// A program that links the driver may never pass a wrapper.
+[[gnu::constructor]] void subscribe_at_load() { subscribe_if_wanted(); }
+
+}  // namespace
+
+bool is_driver_call(std::string_view name) { return find_row(name, &DriverCall::name) != nullptr; }
+
+void* wrap_symbol(std::string_view name, void* real) { return wrap(*find_row(name, &DriverCall::name), real); }
+
+void* wrap_entry_point(std::string_view base_name, int version, uint64_t flags, void* real) {
+  const bool per_thread = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
+  DriverCall* newest = nullptr;  // the table lists a call's forms from old to new
+  for (DriverCall& row : driver_calls()) {
+    const bool fits =
+        row.base_name == base_name && row.since_version <= version && (per_thread || !row.per_thread_stream());
+    if (fits) newest = &row;
+  }
+  if (newest == nullptr) return real;
+  // A later CUDA may have changed the parameters, unless it hands out the form that we know.
+  if (version >= kFirstUnknownVersion && real != real_function(*newest, 0)) {
+    recorder::warn("Calls of " + std::string(base_name) + " are missing: this CUDA is newer than whyoom.");
+    return real;
+  }
+  return wrap(*newest, real);
+}
+
+void* real_function(DriverCall& row, size_t copy) {
+  void* real = row.real[copy].load(std::memory_order_acquire);
+  return real != nullptr ? real : row.real[copy] = recorder::find_definition(row.name);
+}
+
+WrappedCall::WrappedCall(const DriverCall& row, const void* parameters)
+    : row_(row),
+      parameters_(parameters),
+      call_(row.name, row.per_thread_stream()),
+      recorded_(row.role == Role::kMemory && !thread_slots.in_driver_call && recorder::begin_recording()) {
+  if (row.role == Role::kInitialise) subscribe_if_wanted();
+  if (!recorded_) return;
+  thread_slots.in_driver_call = true;
+  enter(row_, parameters_, call_);
+}
+
+WrappedCall::~WrappedCall() {
+  if (recorded_) thread_slots.in_driver_call = false;
+}
+
+CUresult WrappedCall::finish(CUresult result) {
+  call_.set_result(result);
+  if (row_.role == Role::kLookUp) row_.after(parameters_, call_);
+  if (recorded_) leave(row_, parameters_, call_);
+  return result;
+}
+
+}  // namespace whyoom::interpose

@@ -1,0 +1,288 @@
+// The caching allocator. Its tracker gives each block's requested size, stream and pool. The report to the profiler
+// follows under the same lock with the real size, and with totals that audit ours. Its deleter must stay its own:
+// recordStream ignores blocks that have another.
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <functional>
+
+#include "interpose/frameworks/pytorch/hooks.h"
+#include "interpose/frameworks/pytorch/request.h"
+#include "recorder/definitions.h"
+#include "recorder/devices.h"
+#include "recorder/driver.h"
+#include "recorder/driver_caches.h"
+
+namespace whyoom::interpose::pytorch {
+namespace {
+
+using recorder::guarded;
+using recorder::this_thread;
+using recorder::thread_slots;
+
+constexpr char kReport[] = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
+constexpr uint64_t kMiB = 1 << 20;
+
+struct TraceEntry {
+  enum Action : int32_t {
+    kAlloc,
+    kFreeRequested,
+    kFreeCompleted,
+    kSegmentAlloc,
+    kSegmentFree,
+    kSegmentMap,
+    kSegmentUnmap,
+    kSnapshot,
+    kOom
+  };
+  Action action;
+  int8_t device;
+  uint64_t address;
+  void* context[2];
+  uint64_t stream;
+  uint64_t size;
+  uint64_t pool[2];  // from 2.8
+};
+
+// Guarded by PyTorch's lock for the device.
+struct alignas(64) DevicePool {
+  uint16_t heap = 0;
+  Event pending;  // waits for the report
+  uint64_t allocated = 0;
+  uint64_t reserved = 0;
+  std::array<int64_t, 2> audit_difference{};
+  std::atomic<double> fraction = 1;
+};
+
+constinit std::array<DevicePool, 128> pools{};
+constinit bool entries_name_pools = false;
+
+constinit struct {
+  DataPtr (*allocate)(void*, size_t);
+  void* (*raw_alloc)(void*, size_t);
+  void* (*raw_alloc_with_stream)(void*, size_t, void*);
+  void (*init)(void*, int);
+  void (*set_fraction)(void*, double, int);
+  double (*get_fraction)(void*, int);
+  void (*attach_tracker)(void*, std::function<void(const TraceEntry&)>);
+  void (*report)(void*, int64_t, size_t, size_t, DeviceName);
+} real{};
+
+DevicePool& pool_of(int device) { return pools[device & (pools.size() - 1)]; }
+
+uint64_t limit_of(int device) {
+  const double fraction = pool_of(device).fraction;
+  return fraction < 1 ? static_cast<uint64_t>(fraction * static_cast<double>(recorder::describe_device(device))) : 0;
+}
+
+uint64_t segment_size_for(uint64_t rounded) {
+  if (rounded <= kMiB) return 2 * kMiB;
+  return rounded < 10 * kMiB ? 20 * kMiB : round_up(rounded, 2 * kMiB);
+}
+
+uint32_t lane_of(const TraceEntry& entry) {
+  return entries_name_pools ? this_thread().lane_id(entry.stream, entry.pool[0], entry.pool[1])
+                            : this_thread().lane_id(entry.stream, 0, 0);
+}
+
+// A graph's checkpoint restores blocks with no request.
+recorder::Caller current_caller() {
+  return thread_slots.request != nullptr ? thread_slots.request->caller : this_thread().capture_caller();
+}
+
+void record_out_of_memory(const TraceEntry& entry, uint16_t heap) {
+  recorder::PoolRequest unseen{.bytes = entry.size, .caller = current_caller(), .driver_refusal = {}};
+  recorder::PoolRequest& request = thread_slots.request != nullptr ? *thread_slots.request : unseen;
+  recorder::Refusal refusal = refusal_of(request);
+  refusal.device = entry.device;  // NOLINT(bugprone-signed-char-misuse)
+  refusal.heap = heap;
+  refusal.lane = lane_of(entry);
+  // An expandable segment asks the driver a page at a time.
+  refusal.growth = std::max(segment_size_for(entry.size), request.driver_refusal ? refusal.growth : 0);
+  refusal.limit = limit_of(entry.device);
+  request.refusal_recorded = true;
+  recorder::record_refusal(refusal);
+}
+
+void record_segment(const TraceEntry& entry, DevicePool& pool, EventKind kind) {
+  const bool grows = kind == EventKind::SEGMENT_ALLOC || kind == EventKind::SEGMENT_MAP;
+  pool.reserved += grows ? entry.size : -entry.size;
+  const recorder::Caller caller = grows ? current_caller() : recorder::Caller{};
+  recorder::record(
+      {kind, pool.heap, caller.site, 0, lane_of(entry), caller.thread, 0, entry.address, entry.size, entry.size});
+}
+
+void record_entry(const TraceEntry& entry) {
+  if (entry.action > TraceEntry::kOom || entry.action == TraceEntry::kSnapshot) return;
+  DevicePool& pool = pool_of(entry.device);
+  if (pool.heap == 0) pool.heap = recorder::heap_id(entry.device, Memory::DEVICE, kFramework);
+  switch (entry.action) {
+    case TraceEntry::kAlloc: {
+      const recorder::Caller caller = current_caller();
+      pool.pending = {EventKind::ALLOC, pool.heap,     caller.site, this_thread().tensor_id(entry.size),
+                      lane_of(entry),   caller.thread, 0,           entry.address,
+                      entry.size};
+      break;
+    }
+    case TraceEntry::kFreeRequested:
+      pool.pending = {.kind = EventKind::FREE_REQUESTED, .heap = pool.heap, .address = entry.address};
+      break;
+    case TraceEntry::kFreeCompleted:
+      // Most frees complete at once, and then one event says both.
+      if (pool.pending.address == entry.address) pool.pending.kind = EventKind::NO_EVENT;
+      recorder::record({.kind = EventKind::FREE, .heap = pool.heap, .address = entry.address});
+      break;
+    case TraceEntry::kSegmentAlloc:
+      return record_segment(entry, pool, EventKind::SEGMENT_ALLOC);
+    case TraceEntry::kSegmentFree:
+      return record_segment(entry, pool, EventKind::SEGMENT_FREE);
+    case TraceEntry::kSegmentMap:
+      return record_segment(entry, pool, EventKind::SEGMENT_MAP);
+    case TraceEntry::kSegmentUnmap:
+      return record_segment(entry, pool, EventKind::SEGMENT_UNMAP);
+    default:
+      return record_out_of_memory(entry, pool.heap);
+  }
+}
+
+void audit(DevicePool& pool, uint64_t allocated, uint64_t reserved) {
+  const auto allocated_difference = static_cast<int64_t>(allocated - pool.allocated);
+  const auto reserved_difference = static_cast<int64_t>(reserved - pool.reserved);
+  if (allocated_difference == pool.audit_difference[0] && reserved_difference == pool.audit_difference[1]) return;
+  pool.audit_difference = {allocated_difference, reserved_difference};
+  recorder::observe(wire::Note::audit, [&](Fields& fields) {
+    fields.add_uint32(wire::Audit::heap, pool.heap);
+    fields.add_sint64(wire::Audit::allocated_difference, allocated_difference);
+    fields.add_sint64(wire::Audit::reserved_difference, reserved_difference);
+  });
+}
+
+void on_report(void* pointer, int64_t change, size_t allocated, size_t reserved, DeviceName device) {
+  if (device.type == DeviceName::kCuda) {
+    guarded([&] {
+      DevicePool& pool = pool_of(device.index);
+      if (pool.pending.address == reinterpret_cast<uint64_t>(pointer)) {
+        pool.allocated += change;
+        pool.pending.size = change;
+        if (pool.pending.kind != EventKind::NO_EVENT) recorder::record(pool.pending);
+      }
+      pool.pending.address = 0;
+      audit(pool, allocated, reserved);
+    });
+  }
+  real.report(pointer, change, allocated, reserved, device);
+}
+
+// Absurd sizes, the cudaMallocAsync backend and uncached allocation all fail without telling a tracker.
+void describe_failure(recorder::Refusal& refusal) {
+  const std::optional<int> device = refusal.heap != 0 ? refusal.device : recorder::current_device();
+  if (!device || *device == kHost) return;
+  if (refusal.heap == 0) refusal.heap = recorder::heap_id(*device, Memory::DEVICE, kFramework);
+  refusal.device = *device;
+  refusal.limit = limit_of(*device);
+}
+
+DataPtr on_allocate(void* self, size_t bytes) {
+  return Request(bytes, describe_failure).serve([&] { return real.allocate(self, bytes); });
+}
+
+void* on_raw_alloc(void* self, size_t bytes) {
+  return Request(bytes, describe_failure).serve([&] { return real.raw_alloc(self, bytes); });
+}
+
+void* on_raw_alloc_with_stream(void* self, size_t bytes, void* stream) {
+  return Request(bytes, describe_failure).serve([&] { return real.raw_alloc_with_stream(self, bytes, stream); });
+}
+
+void note_fraction(int device, double fraction) {
+  if (pool_of(device).fraction.exchange(fraction) == fraction) return;
+  char text[32];
+  const char* end = std::to_chars(text, text + sizeof text, fraction, std::chars_format::general, 6).ptr;
+  note_setting("memory_fraction[" + std::to_string(device) + "]", {text, end});
+}
+
+void on_set_fraction(void* self, double fraction, int device) {
+  real.set_fraction(self, fraction, device);
+  note_fraction(static_cast<int8_t>(device), fraction);
+}
+
+// A tracker that is attached before this is silently dropped.
+void on_init(void* self, int devices) {
+  static constinit std::atomic<bool> attached{false};
+  real.init(self, devices);
+  if (attached.exchange(true)) return;
+  real.attach_tracker(self, [](const TraceEntry& entry) { guarded([&] { record_entry(entry); }); });
+  // The settings may name a fraction.
+  for (int device = 0; device < devices && real.get_fraction != nullptr; ++device) {
+    note_fraction(device, real.get_fraction(self, device));
+  }
+}
+
+// Slots move in most releases, so they are found by name. A match also shows that the file is the one that is loaded.
+class VirtualTable {
+ public:
+  VirtualTable(const LoadedLibrary& library, void** slots, std::string_view class_name)
+      : slots_(slots), class_name_(class_name), functions_(library.functions_containing(class_name)) {}
+
+  void** slot(std::string_view mangled_method) const {
+    constexpr size_t kMostSlots = 96;
+    const std::string wanted = class_name_ + std::string(mangled_method);
+    for (size_t index = 0; index < kMostSlots && slots_[index] != nullptr; ++index) {
+      const auto function = functions_.find(slots_[index]);
+      if (function != functions_.end() && function->second.find(wanted) != std::string::npos) return slots_ + index;
+    }
+    return nullptr;
+  }
+
+ private:
+  void** slots_;
+  std::string class_name_;
+  std::unordered_map<const void*, std::string> functions_;
+};
+
+void hook_requests(const VirtualTable& table) {
+  redirect_slot(table.slot("8allocateEm"), on_allocate, real.allocate);
+  redirect_slot(table.slot("9raw_allocEm"), on_raw_alloc, real.raw_alloc);
+  redirect_slot(table.slot("21raw_alloc_with_streamEmP11CUstream_st"), on_raw_alloc_with_stream,
+                real.raw_alloc_with_stream);
+  redirect_slot(table.slot("17setMemoryFractionEd"), on_set_fraction, real.set_fraction);
+}
+
+std::string hook_native(const LoadedLibrary& c10_cuda, const VirtualTable& table) {
+  void** init = table.slot("4initEi");
+  void** attach_tracker = table.slot("27attachAllocatorTraceTrackerESt8function");
+  if (init == nullptr || table.slot("8allocateEm") == nullptr)
+    return "libc10_cuda.so is stripped, or its layout is not known";
+  if (attach_tracker == nullptr) return "versions before 2.2 have no tracker";
+  real.attach_tracker = reinterpret_cast<decltype(real.attach_tracker)>(*attach_tracker);
+  if (void** get_fraction = table.slot("17getMemoryFractionE")) {
+    real.get_fraction = reinterpret_cast<decltype(real.get_fraction)>(*get_fraction);
+  }
+  // The release that added this function also put the pool into trace entries.
+  entries_name_pools =
+      LoadedLibrary("libtorch_cpu.so").symbol<void*>("_ZN2at16getHostAllocatorEN3c1010DeviceTypeE") != nullptr;
+  if (!c10_cuda.redirect_import(kReport, on_report, real.report) || !redirect_slot(init, on_init, real.init)) {
+    return "its allocator could not be hooked";
+  }
+  hook_requests(table);
+  return {};
+}
+
+}  // namespace
+
+Backend hook_device_pool(const LoadedLibrary& c10_cuda) {
+  constexpr char kNative[] = "NativeCachingAllocator";
+  constexpr char kAsync[] = "CudaMallocAsyncAllocator";
+  const auto allocator = c10_cuda.symbol<void****>("_ZN3c104cuda20CUDACachingAllocator9allocatorE");
+  if (allocator == nullptr || *allocator == nullptr) return {"", "versions before 2.2 have no tracker"};
+  void** slots = **allocator;
+  const char* type_name = slots[-1] != nullptr ? static_cast<const char* const*>(slots[-1])[1] : "";
+  if (std::strstr(type_name, kNative) != nullptr) return {"native", hook_native(c10_cuda, {c10_cuda, slots, kNative})};
+  if (std::strstr(type_name, kAsync) == nullptr) return {"pluggable", "the job brings an allocator of its own"};
+  // Each tensor is one driver call, so the driver layer is the pool.
+  recorder::claim_stream_ordered_pools(kFramework);
+  hook_requests({c10_cuda, slots, kAsync});
+  return {"cudaMallocAsync", ""};
+}
+
+}  // namespace whyoom::interpose::pytorch

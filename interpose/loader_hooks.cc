@@ -1,0 +1,52 @@
+// dlsym hands out wrappers for the driver's memory calls. dlopen is left alone: a wrapper would break $ORIGIN.
+#include <dlfcn.h>
+
+#include "cupti/subscriber.h"
+#include "interpose/cuda/ways_in.h"
+#include "interpose/export.h"
+#include "interpose/profiler_hooks.h"
+#include "recorder/loader.h"
+#include "recorder/session.h"
+#include "recorder/stacks/modules.h"
+#include "recorder/stacks/native_memo.h"
+
+namespace whyoom::interpose {
+namespace {
+
+using recorder::real_dlsym;
+
+void* look_up_hooked(void* library, const char* name) {
+  void* found = real_dlsym()(library, name);
+  if (found == nullptr) return nullptr;
+  // Our export must not pass for CUDA in a process that has none. The second look-up fails and sets dlerror().
+  if (recorder::is_own_address(found)) return recorder::find_definition(name) ? found : real_dlsym()(RTLD_NEXT, name);
+  const int job_errno = errno;
+  if (needs_profiler_slot(name)) {
+    cupti::yield_slot();
+  } else {
+    found = wrap_symbol(name, found);
+  }
+  errno = job_errno;
+  return found;
+}
+
+}  // namespace
+
+extern "C" recorder::Dlsym whyoom_choose_dlsym(void* library, const char* name) {
+  const bool hooked =
+      library != RTLD_NEXT && name[0] == 'c' && name[1] == 'u' && (is_driver_call(name) || needs_profiler_slot(name));
+  return hooked ? look_up_hooked : real_dlsym();
+}
+
+WHYOOM_EXPORT(int, close_library, (void* library), "dlclose");
+int close_library(void* library) {
+  static constinit std::atomic<int (*)(void*)> real_dlclose{nullptr};
+  if (real_dlclose == nullptr) real_dlclose = reinterpret_cast<int (*)(void*)>(real_dlsym()(RTLD_NEXT, "dlclose"));
+  if (!recorder::recording()) return real_dlclose.load()(library);
+  const uint64_t unloaded = recorder::unload_count();
+  const int result = real_dlclose.load()(library);
+  if (recorder::unload_count() != unloaded) recorder::NativeMemo::invalidate_all();
+  return result;
+}
+
+}  // namespace whyoom::interpose

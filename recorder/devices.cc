@@ -1,0 +1,233 @@
+#include "recorder/devices.h"
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
+#include "recorder/driver.h"
+#include "recorder/driver_caches.h"
+#include "recorder/nvml.h"
+#include "recorder/session.h"
+#include "recorder/uncancellable.h"
+
+namespace whyoom::recorder {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kIdlePeriod = 1s;
+constexpr auto kBusyPeriod = 250ms;
+constexpr auto kNvmlPatience = 2s;
+constexpr uint64_t kChangeIntervalUs = 20'000;
+// NVML costs half a millisecond, so only the start of a burst of refusals asks it every time.
+constexpr int kFailuresAlwaysSampled = 32;
+constexpr uint64_t kFailureIntervalUs = 50'000;
+
+struct Card {
+  std::string uuid;
+  uint64_t total = 0;
+  int contexts = 0;
+  std::string last_sample;
+  uint64_t calls_at_last_sample = 0;
+};
+
+struct Devices {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::map<int, Card> cards;
+  uint64_t calls_begun = 0;
+  std::atomic<uint64_t> calls_ended = 0;
+  std::atomic<uint64_t> next_change_sample = 0;
+  uint64_t next_failure_query = 0;
+  int failures = 0;
+  bool nvml_tried = false;
+  bool sample_wanted = false;
+  bool stop_wanted = false;
+  bool stopped = false;
+};
+
+Devices& devices() {
+  static auto& instance = *new Devices;
+  return instance;
+}
+
+std::string format_uuid(const CUuuid& uuid) {
+  std::string text = "GPU";
+  for (int index = 0; index < 16; ++index) {
+    if (index == 0 || index == 4 || index == 6 || index == 8 || index == 10) text += '-';
+    const auto byte = static_cast<uint8_t>(uuid.bytes[index]);
+    text += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  }
+  return text;
+}
+
+// While any thread captures a graph, some queries would spoil that capture unless this thread opts out.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() : exchanged_(driver().exchange_capture_mode(&mode_)) {}
+  ~RelaxedCapture() {
+    if (exchanged_) driver().exchange_capture_mode(&mode_);
+  }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool exchanged_;
+};
+
+std::optional<CardUse> measure(int device, const std::string& uuid, bool ask_nvml) {
+  std::optional<CardUse> use = ask_nvml ? query_nvml(uuid) : std::nullopt;
+  size_t free = 0;
+  size_t total = 0;
+  if (current_device() == device && driver().memory_info(&free, &total)) {
+    if (!use) use.emplace();
+    use->free_bytes = free;
+  }
+  return use;
+}
+
+// Returns false if a memory call overlapped it, in which case it is kept only on request.
+bool take_sample(int device, bool ask_nvml, bool keep_unsettled) {
+  Devices& all = devices();
+  const uint64_t calls_before = all.calls_ended;
+  std::unique_lock lock(all.mutex);
+  Card& card = all.cards.at(device);
+  lock.unlock();
+
+  const RelaxedCapture relaxed;
+  refresh_stream_ordered_pools(device);
+  const std::optional<CardUse> use = measure(device, card.uuid, ask_nvml);
+  if (!use) return true;
+  unsigned flags = 0;
+  int primary_active = 0;
+  driver().primary_context_state(device, &flags, &primary_active);
+
+  // Held until the sample is journalled, so that no call can begin in between.
+  lock.lock();
+  const bool settled = all.calls_begun == calls_before;
+  if (!settled && !keep_unsettled) return false;
+  const auto fill = [&](Fields& sample) {
+    sample.add_int32(wire::Sample::device, device);
+    sample.add_uint64(wire::Sample::free_bytes, use->free_bytes);
+    sample.add_bool(wire::Sample::settled, settled);
+    sample.add_bool(wire::Sample::has_context, primary_active != 0 || card.contexts > 0);
+    sample.add_bool(wire::Sample::has_processes, use->has_processes);
+    sample.add_packed_uint32(wire::Sample::pid, use->pids.begin(), use->pids.end());
+    sample.add_packed_uint64(wire::Sample::process_bytes, use->process_bytes.begin(), use->process_bytes.end());
+  };
+  std::string timeless = encode_note(wire::Note::sample, 0, fill);
+  const bool repeats = timeless == card.last_sample && calls_before == card.calls_at_last_sample;
+  if (!repeats || keep_unsettled) observe(wire::Note::sample, fill);
+  card.last_sample = std::move(timeless);
+  card.calls_at_last_sample = calls_before;
+  return settled;
+}
+
+void run_sampler() {
+  Devices& all = devices();
+  initialise_nvml();
+  std::unique_lock lock(all.mutex);
+  all.nvml_tried = true;
+  all.changed.notify_all();
+  for (bool last = false; !last && recording();) {
+    all.changed.wait_for(lock, kIdlePeriod, [&] { return all.sample_wanted || all.stop_wanted; });
+    all.sample_wanted = false;
+    last = all.stop_wanted;
+    std::vector<int> ordinals;
+    for (const auto& [device, card] : all.cards) ordinals.push_back(device);
+    lock.unlock();
+    guarded([&] {
+      for (const int device : ordinals) {
+        if (!spilling()) take_sample(device, true, false);
+      }
+    });
+    lock.lock();
+    all.changed.wait_for(lock, kBusyPeriod, [&] { return all.stop_wanted; });
+  }
+  all.stopped = true;
+  all.changed.notify_all();
+}
+
+}  // namespace
+
+uint64_t describe_device(int device) {
+  Devices& all = devices();
+  std::unique_lock lock(all.mutex);
+  if (const auto known = all.cards.find(device); known != all.cards.end()) return known->second.total;
+  lock.unlock();
+
+  CUuuid uuid{};
+  char name[256] = {};
+  size_t total = 0;
+  int integrated = 0;
+  driver().device_uuid(&uuid, device);
+  driver().device_name(name, sizeof name - 1, device);
+  driver().device_total(&total, device);
+  driver().device_attribute(&integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, device);
+
+  lock.lock();
+  const auto [card, added] = all.cards.try_emplace(device, Card{format_uuid(uuid), total, 0, {}, 0});
+  if (!added) return total;
+  observe(wire::Note::device, [&, &uuid_text = card->second.uuid](Fields& fields) {
+    fields.add_int32(wire::Device::ordinal, device);
+    fields.add_text(wire::Device::uuid, uuid_text);
+    fields.add_text(wire::Device::name, name);
+    fields.add_uint64(wire::Device::total_bytes, total);
+    fields.add_bool(wire::Device::integrated, integrated != 0);
+  });
+  all.next_change_sample = 0;
+  return total;
+}
+
+void count_context(int device, int change) {
+  describe_device(device);
+  const std::lock_guard lock(devices().mutex);
+  devices().cards.at(device).contexts += change;
+}
+
+void begin_memory_call() {
+  const std::lock_guard lock(devices().mutex);
+  ++devices().calls_begun;
+}
+
+void end_memory_call() { ++devices().calls_ended; }
+
+void sample_after_change(int device) {
+  Devices& all = devices();
+  const uint64_t time = now();
+  if (time < all.next_change_sample || spilling() || current_device() != device) return;
+  const Uncancellable uncancellable;
+  describe_device(device);
+  all.next_change_sample = time + kChangeIntervalUs;
+  take_sample(device, false, false);
+  const std::lock_guard lock(all.mutex);
+  all.sample_wanted = true;
+  all.changed.notify_all();
+}
+
+void sample_at_failure(int device) {
+  const Uncancellable uncancellable;
+  Devices& all = devices();
+  describe_device(device);
+  std::unique_lock lock(all.mutex);
+  // A job can fail in its first second, and then the other processes on the card are the likeliest cause.
+  if (all.failures == 0) all.changed.wait_for(lock, kNvmlPatience, [&] { return all.nvml_tried; });
+  const bool ask_nvml = all.failures < kFailuresAlwaysSampled || now() >= all.next_failure_query;
+  all.failures = std::min(all.failures + 1, kFailuresAlwaysSampled);
+  if (ask_nvml) all.next_failure_query = now() + kFailureIntervalUs;
+  lock.unlock();
+  if (!take_sample(device, ask_nvml, true) && ask_nvml) take_sample(device, true, true);
+}
+
+void start_sampling() { start_background_thread("whyoom-sampler", run_sampler); }
+
+void stop_sampling() {
+  Devices& all = devices();
+  std::unique_lock lock(all.mutex);
+  all.stop_wanted = true;
+  all.changed.notify_all();
+  all.changed.wait_for(lock, kNvmlPatience, [&] { return all.stopped; });
+}
+
+}  // namespace whyoom::recorder

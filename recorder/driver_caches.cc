@@ -1,0 +1,114 @@
+#include "recorder/driver_caches.h"
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "recorder/definitions.h"
+#include "recorder/driver.h"
+#include "recorder/session.h"
+
+namespace whyoom::recorder {
+namespace {
+
+struct Pool {
+  PoolPlace place;
+  uint64_t reserved = 0;
+};
+
+struct Caches {
+  std::mutex mutex;  // held across a query, so that a pool is not destroyed while it is asked
+  std::map<CUmemoryPool, Pool> pools;
+  std::map<uint16_t, uint64_t> reserved_by_heap;
+  std::map<int, std::vector<Event>> graph_growth;
+  uint64_t graph_serial = 0;
+};
+
+constinit std::atomic<const char*> pool_owner{""};
+
+Caches& caches() {
+  static auto& instance = *new Caches;
+  return instance;
+}
+
+void set_reserved(Pool& pool, uint64_t bytes) {
+  if (bytes == pool.reserved) return;
+  uint64_t& total = caches().reserved_by_heap[pool.place.heap];
+  total += bytes - pool.reserved;
+  pool.reserved = bytes;
+  record({.kind = EventKind::RESERVE, .heap = pool.place.heap, .size = total});
+}
+
+void refresh(CUmemoryPool handle, Pool& pool) {
+  cuuint64_t bytes = 0;
+  if (driver().pool_attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)) set_reserved(pool, bytes);
+}
+
+std::optional<PoolPlace> locate(CUdeviceptr pointer) {
+  unsigned type = CU_MEMORYTYPE_DEVICE;
+  int device = 0;
+  driver().pointer_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer);
+  if (type == CU_MEMORYTYPE_HOST) return PoolPlace{kHost, heap_id(kHost, Memory::STREAM_ORDERED)};
+  if (!driver().pointer_attribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)) return std::nullopt;
+  return PoolPlace{device, stream_ordered_heap(device)};
+}
+
+}  // namespace
+
+void claim_stream_ordered_pools(const char* framework) { pool_owner = framework; }
+
+uint16_t stream_ordered_heap(int device) { return heap_id(device, Memory::STREAM_ORDERED, pool_owner.load()); }
+
+std::optional<PoolPlace> note_stream_ordered_allocation(CUdeviceptr pointer) {
+  CUmemoryPool handle = nullptr;
+  if (!driver().pointer_attribute(&handle, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, pointer) || handle == nullptr) {
+    return locate(pointer);
+  }
+  const std::lock_guard lock(caches().mutex);
+  auto pool = caches().pools.find(handle);
+  if (pool == caches().pools.end()) {
+    const std::optional<PoolPlace> place = locate(pointer);
+    if (!place) return std::nullopt;
+    pool = caches().pools.emplace(handle, Pool{*place}).first;
+  }
+  refresh(handle, pool->second);
+  return pool->second.place;
+}
+
+void refresh_stream_ordered_pools(std::optional<int> device) {
+  const std::lock_guard lock(caches().mutex);
+  for (auto& [handle, pool] : caches().pools) {
+    if (!device || pool.place.device == *device) refresh(handle, pool);
+  }
+}
+
+void forget_stream_ordered_pool(CUmemoryPool pool) {
+  const std::lock_guard lock(caches().mutex);
+  if (auto known = caches().pools.extract(pool)) set_reserved(known.mapped(), 0);
+}
+
+void refresh_graph_memory(int device, uint32_t site, uint32_t thread) {
+  const std::lock_guard lock(caches().mutex);
+  cuuint64_t reserved = 0;
+  if (!driver().graph_attribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)) return;
+  std::vector<Event>& growth = caches().graph_growth[device];
+  uint64_t recorded = 0;
+  for (const Event& block : growth) recorded += block.size;
+
+  // The driver does not say whose memory a trim took, so the newest growth goes first.
+  Event block{.kind = EventKind::ALLOC, .site = site, .thread = thread};
+  while (recorded > reserved) {
+    block = growth.back();
+    growth.pop_back();
+    recorded -= block.size;
+    record({.kind = EventKind::FREE, .heap = block.heap, .site = site, .address = block.address});
+  }
+  if (recorded == reserved) return;
+  block.heap = heap_id(device, Memory::GRAPH);
+  block.address = ++caches().graph_serial;
+  block.requested = block.size = reserved - recorded;
+  growth.push_back(block);
+  record(block);
+}
+
+}  // namespace whyoom::recorder

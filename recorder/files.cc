@@ -1,0 +1,101 @@
+#include "recorder/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <system_error>
+
+#include "trace_format/chunk_writer.h"
+#include "trace_format/journal.h"
+
+namespace whyoom::recorder {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Descriptor {
+ public:
+  Descriptor(const fs::path& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0600)) {}
+  ~Descriptor() {
+    if (number_ >= 0) close(number_);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+[[noreturn]] void fail(int error, const fs::path& path) {
+  throw std::system_error(error, std::generic_category(), "cannot write " + path.string());
+}
+
+// Writing past the limit would end the job with SIGXFSZ.
+bool within_size_limit(uint64_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
+}
+
+// Elsewhere a page fault can wait on a server, or raise SIGBUS because copy-on-write found no room.
+bool safe_to_map(const fs::path& directory) {
+  constexpr uint32_t kExt = 0xef53, kXfs = 0x58465342, kTmpfs = 0x01021994, kOverlay = 0x794c7630;
+  struct statfs system{};
+  return statfs(directory.c_str(), &system) == 0 &&
+         std::ranges::count(std::array{kExt, kXfs, kTmpfs, kOverlay}, static_cast<uint32_t>(system.f_type)) != 0;
+}
+
+void* map_new_file(const fs::path& path, size_t bytes) {
+  const Descriptor file(path, O_RDWR | O_CREAT | O_EXCL);
+  if (file.get() < 0) return MAP_FAILED;
+  void* memory = posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) == 0
+                     ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0)
+                     : MAP_FAILED;
+  if (memory == MAP_FAILED) unlink(path.c_str());
+  return memory;
+}
+
+}  // namespace
+
+fs::path create_trace(const fs::path& directory, const std::string& stem) {
+  std::error_code error;
+  fs::create_directories(directory, error);
+  if (error) fail(error.value(), directory);
+  for (int twin = 0;; ++twin) {
+    fs::path path = directory / (stem + (twin == 0 ? "" : "." + std::to_string(twin)) + kTraceSuffix);
+    if (const Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL); file.get() >= 0) return path;
+    if (errno != EEXIST) fail(errno, directory);
+  }
+}
+
+void append_to_trace(const fs::path& path, std::string_view bytes) {
+  const Descriptor file(path, O_WRONLY | O_APPEND);
+  struct stat status{};
+  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail(errno, path);
+  if (!within_size_limit(status.st_size + bytes.size())) fail(EFBIG, path);
+  while (!bytes.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(write(file.get(), bytes.data(), bytes.size()));
+    if (written < 0) fail(errno, path);
+    bytes.remove_prefix(written);
+  }
+}
+
+JournalMapping map_journal(const fs::path& trace, size_t bytes) {
+  const std::string name = trace.filename().string() + kJournalSuffix;
+  std::error_code ignored;
+  for (const fs::path& directory : {trace.parent_path(), fs::temp_directory_path(ignored), fs::path("/dev/shm")}) {
+    if (!within_size_limit(bytes) || !safe_to_map(directory)) continue;
+    if (void* memory = map_new_file(directory / name, bytes); memory != MAP_FAILED) return {directory / name, memory};
+  }
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return {{}, memory};
+}
+
+}  // namespace whyoom::recorder

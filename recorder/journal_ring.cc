@@ -1,0 +1,80 @@
+#include "recorder/journal_ring.h"
+
+#include <stdexcept>
+#include <thread>
+#include <utility>
+
+#include "recorder/uncancellable.h"
+
+namespace whyoom::recorder {
+namespace {
+
+constexpr size_t kMaxSpilledRecords = 1 << 18;  // about 50 MiB
+
+}  // namespace
+
+JournalRing::JournalRing(void* memory, uint64_t slots, uint64_t id, std::chrono::milliseconds patience)
+    : header_(static_cast<JournalHeader*>(memory)),
+      slots_(reinterpret_cast<JournalSlot*>(header_ + 1)),
+      count_(slots),
+      patience_(patience) {
+  *header_ = {kJournalMagic, id, slots, 0, JournalHeader::kNoSpill, 0, 0};
+  sem_init(&work_, 0, 0);
+}
+
+template <class AddToSpill>
+std::optional<uint64_t> JournalRing::reserve_or_spill(uint64_t slots, const AddToSpill& add) {
+  if (const auto sequence = try_reserve(slots)) return sequence;
+  const Uncancellable uncancellable;
+  const auto deadline = std::chrono::steady_clock::now() + patience_;
+  if (!spilling()) wake_writer();
+  while (!spilling() && std::chrono::steady_clock::now() < deadline) {
+    if (const auto sequence = try_reserve(slots)) return sequence;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  const std::lock_guard lock(spill_mutex_);
+  if (const auto sequence = try_reserve(slots)) return sequence;
+  const uint64_t head = __atomic_fetch_or(&header_->head, JournalHeader::kClosed, __ATOMIC_ACQ_REL);
+  if ((head & JournalHeader::kClosed) == 0) wake_writer();
+  if (header_->spill_at == JournalHeader::kNoSpill) store(header_->spill_at, head & ~JournalHeader::kClosed);
+  if (spill_.size() >= kMaxSpilledRecords) throw std::runtime_error("the trace cannot be written fast enough");
+  add(spill_);
+  return std::nullopt;
+}
+
+void JournalRing::append_slowly(const Event& event) {
+  if (const auto sequence = reserve_or_spill(1, [&](Spill& spill) { spill.add(event); })) {
+    slot(*sequence).publish(*sequence, event);
+  }
+}
+
+void JournalRing::append_note(std::string note, NoteKind kind) {
+  const uint64_t parts = NotePart::slots_for(note.size());
+  const auto first = reserve_or_spill(parts, [&](Spill& spill) { spill.add_note(std::move(note), kind); });
+  for (uint64_t index = 0; first && index < parts; ++index) {
+    NotePart part{index == 0 ? NotePart::kFirst : NotePart::kLater, static_cast<uint32_t>(note.size()), {}};
+    note.copy(part.bytes, NotePart::kBytes, index * NotePart::kBytes);
+    slot(*first + index).publish(*first + index, part);
+  }
+}
+
+void JournalRing::wait_for_work(std::chrono::seconds longest) {
+  timespec deadline{};
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += longest.count();
+  sem_timedwait(&work_, &deadline);
+}
+
+std::optional<Spill> JournalRing::take_spill() {
+  const std::lock_guard lock(spill_mutex_);
+  if (!spilling() || tail() != head()) return std::nullopt;
+  store(header_->head, head());
+  return std::exchange(spill_, {});
+}
+
+void JournalRing::spill_written() {
+  const std::lock_guard lock(spill_mutex_);
+  store(header_->spill_at, spilling() ? head() : JournalHeader::kNoSpill);
+}
+
+}  // namespace whyoom::recorder

@@ -1,0 +1,47 @@
+// Questions to the dynamic loader. They take its lock, so never ask while holding another.
+#pragma once
+
+#include <atomic>
+
+namespace whyoom::recorder {
+
+// A library that is already in the process, or null. It then stays loaded.
+void* loaded_library(const char* soname);
+
+// The definition of `name` that the job would use without this library. Python loads extensions RTLD_LOCAL, where
+// RTLD_NEXT cannot see them. `caller`, an address, picks among several copies.
+void* find_definition(const char* name, const void* caller = nullptr);
+
+// A definition that is looked up at its first call.
+template <class Function>
+class NextDefinition {
+ public:
+  constexpr explicit NextDefinition(const char* name) : name_(name) {}
+
+  Function* get() {
+    if (found_.load(std::memory_order_acquire) == nullptr) found_ = reinterpret_cast<Function*>(find_definition(name_));
+    return found_;
+  }
+
+ private:
+  const char* name_;
+  std::atomic<Function*> found_ = nullptr;
+};
+
+// The next dlsym after the one that this library exports.
+using Dlsym = void* (*)(void*, const char*);
+Dlsym real_dlsym();
+
+bool is_own_address(const void* address);
+
+template <class Pointer>
+bool bind(Pointer& pointer, void* library, const char* name) {
+  void* found = library == nullptr ? nullptr : real_dlsym()(library, name);
+  pointer = reinterpret_cast<Pointer>(found);
+  return found != nullptr;
+}
+
+// Keeps the recorder's failed look-ups out of the job's next dlerror().
+void clear_loader_error();
+
+}  // namespace whyoom::recorder

@@ -1,0 +1,80 @@
+// The recording of this process. It starts at the first use of CUDA memory and never starts twice.
+//
+// Rules for code that runs in the job: globals are constant-initialised and never destroyed; no lock is held across
+// the loader or Python; the job's exceptions pass through hooks untouched.
+#pragma once
+
+#include <atomic>
+#include <cerrno>
+#include <exception>
+#include <functional>
+#include <span>
+
+#include "recorder/spill.h"
+#include "trace_format/note.h"
+
+namespace whyoom::recorder {
+
+enum class State { kIdle, kRecording, kStopped };
+extern constinit std::atomic<State> state;
+
+inline bool recording() { return state.load(std::memory_order_acquire) == State::kRecording; }
+
+void start_session();
+
+// Starts the session if this is the first use of CUDA.
+inline bool begin_recording() {
+  if (state.load(std::memory_order_acquire) == State::kIdle) [[unlikely]] {
+    start_session();
+  }
+  return recording();
+}
+
+// Prints one line. The job runs on.
+void stop_recording(const char* reason);
+
+// Runs the recorder's own work inside a hook, if it is recording. The job sees neither its errno nor its exceptions.
+template <class Work>
+void guarded(const Work& work) {
+  if (!recording()) return;
+  const int job_errno = errno;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    stop_recording(error.what());
+  }
+  errno = job_errno;
+}
+
+// For what is learned before the job uses CUDA memory: the note waits for a session, and does not start one.
+void record_note_eventually(std::string note);
+
+template <class Fill>
+void observe_eventually(uint32_t body, const Fill& fill) {
+  record_note_eventually(encode_note(body, 0, fill));
+}
+
+// Tells the report's reader what the trace lacks.
+void warn(std::string_view text);
+
+// All that follows needs a session.
+
+uint64_t now();
+bool spilling();
+
+// Gives the event its time.
+void record(Event event);
+void record_note(std::string note, NoteKind kind);
+
+template <class Fill>
+void observe(uint32_t body, const Fill& fill) {
+  record_note(encode_note(body, now(), fill), NoteKind::kObservation);
+}
+
+// The first call counts.
+void note_teardown(std::span<const std::string> exception_types);
+
+// A detached thread that receives none of the job's signals.
+void start_background_thread(const char* name, std::function<void()> work);
+
+}  // namespace whyoom::recorder

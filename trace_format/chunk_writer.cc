@@ -1,0 +1,94 @@
+#include "trace_format/chunk_writer.h"
+
+#include <zstd.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "trace_format/note.h"
+
+namespace whyoom {
+namespace {
+
+std::string encode_columns(std::span<const Event> events) {
+  using wire::Events;
+  constexpr size_t kColumns = Events::thread + 1;
+  const size_t room = events.size() * protozero::max_varint_length;
+  const auto buffer = std::make_unique_for_overwrite<char[]>(kColumns * room);
+  std::array<char*, kColumns> ends{};
+  for (size_t field = 0; field < kColumns; ++field) ends[field] = buffer.get() + field * room;
+  const auto put = [&](uint32_t field, uint64_t value) {
+    ends[field] += protozero::add_varint_to_buffer(ends[field], value);
+  };
+
+  uint64_t time = 0;
+  for (const Event& event : events) {
+    put(Events::kind, static_cast<uint64_t>(event.kind));
+    put(Events::time_delta, protozero::encode_zigzag64(static_cast<int64_t>(event.time - time)));
+    time = event.time;
+    put(Events::heap, event.heap);
+    put(Events::address, event.address);
+    put(Events::site, event.site);
+    if (!has_details(event.kind)) continue;
+    put(Events::requested, event.requested);
+    put(Events::extra, event.size - event.requested);
+    put(Events::tensor, event.tensor);
+    put(Events::lane, event.lane);
+    put(Events::thread, event.thread);
+  }
+
+  std::string message;
+  Fields fields(message);
+  for (uint32_t field = 1; field < kColumns; ++field) {
+    const char* begin = buffer.get() + field * room;
+    if (ends[field] != begin) fields.add_bytes(field, begin, ends[field] - begin);
+  }
+  return message;
+}
+
+}  // namespace
+
+std::string trace_preamble() {
+  std::string bytes(kTraceMagic);
+  Fields(bytes).add_uint32(wire::Trace::version, kTraceVersion);
+  return bytes;
+}
+
+ChunkWriter::ChunkWriter() : compressor_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
+  if (!compressor_) throw std::bad_alloc();
+  ZSTD_CCtx_setParameter(compressor_.get(), ZSTD_c_checksumFlag, 1);
+}
+
+void ChunkWriter::add_note(std::string_view note) {
+  std::string positioned;
+  Fields(positioned).add_uint32(wire::Note::position, events_.size());
+  positioned += note;
+  Fields(notes_).add_message(wire::Chunk::notes, positioned);
+}
+
+std::string ChunkWriter::finish(uint64_t journal_end) {
+  std::string chunk = std::move(notes_);
+  Fields(chunk).add_message(wire::Chunk::events, encode_columns(events_));
+  notes_.clear();
+  events_.clear();
+  return frame(chunk, journal_end);
+}
+
+std::string ChunkWriter::checkpoint(std::span<const Event> state, uint64_t journal_end) {
+  std::string chunk;
+  Fields(chunk).add_message(wire::Chunk::checkpoint, encode_columns(state));
+  return frame(chunk, journal_end);
+}
+
+std::string ChunkWriter::frame(std::string& chunk, uint64_t journal_end) {
+  Fields(chunk).add_uint64(wire::Chunk::journal_end, journal_end);
+  const size_t room = ZSTD_compressBound(chunk.size());
+  const auto compressed = std::make_unique_for_overwrite<char[]>(room);
+  const size_t size = ZSTD_compress2(compressor_.get(), compressed.get(), room, chunk.data(), chunk.size());
+  if (ZSTD_isError(size)) throw std::runtime_error(ZSTD_getErrorName(size));
+  std::string bytes;
+  Fields(bytes).add_bytes(wire::Trace::chunks, compressed.get(), size);
+  return bytes;
+}
+
+}  // namespace whyoom

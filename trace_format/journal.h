@@ -1,0 +1,70 @@
+// The journal: a ring of fixed slots in a shared file mapping, which keeps the newest events when the job is killed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "trace_format/event.h"
+
+namespace whyoom {
+
+class ChunkWriter;
+
+inline constexpr char kJournalSuffix[] = ".journal";
+inline constexpr uint64_t kJournalMagic = 0x316a6d6f6f796877;  // "whyoomj1"
+
+// Sequence numbers count slots from the start of the run and never wrap.
+struct alignas(64) JournalHeader {
+  static constexpr uint64_t kClosed = uint64_t{1} << 63;
+  static constexpr uint64_t kNoSpill = ~uint64_t{0};
+
+  uint64_t magic;
+  uint64_t id;                // Process.journal_id
+  uint64_t slots;             // a power of two
+  uint64_t tail;              // slots before this one are in the trace
+  uint64_t spill_at;          // events that belong before this slot exist only in the job's memory
+  uint64_t abandoned;         // recording stopped before the job did
+  alignas(64) uint64_t head;  // the next slot to hand out, with kClosed while producers must spill instead
+};
+
+// A note fills as many consecutive slots as it needs.
+struct NotePart {
+  static constexpr uint8_t kFirst = 0xff;
+  static constexpr uint8_t kLater = 0xfe;
+  static constexpr size_t kBytes = 48;
+  static constexpr uint64_t slots_for(size_t length) { return (length + kBytes - 1) / kBytes; }
+
+  uint8_t marker;  // where an Event has its kind
+  uint32_t length;
+  char bytes[kBytes];
+};
+
+// The stamp is written last, so a slot that was reserved but never finished can be told and skipped.
+struct JournalSlot {
+  uint64_t stamp;  // sequence number + 1
+  std::byte payload[56];
+
+  template <class T>
+  void publish(uint64_t sequence, const T& value) {
+    static_assert(sizeof value == sizeof payload);
+    std::memcpy(payload, &value, sizeof payload);
+    __atomic_store_n(&stamp, sequence + 1, __ATOMIC_RELEASE);
+  }
+  bool holds(uint64_t sequence) const { return __atomic_load_n(&stamp, __ATOMIC_ACQUIRE) == sequence + 1; }
+  template <class T>
+  T read() const {
+    T value;
+    std::memcpy(static_cast<void*>(&value), payload, sizeof value);
+    return value;
+  }
+};
+
+enum class Unfinished { kStop, kSkip };
+
+// Adds the slots from `begin` up to `end` to `chunk`, and returns the sequence number that it reached.
+uint64_t copy_slots(std::span<const JournalSlot> ring, uint64_t begin, uint64_t end, Unfinished unfinished,
+                    ChunkWriter& chunk);
+
+}  // namespace whyoom

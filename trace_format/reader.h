@@ -1,0 +1,90 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "trace_format/event.h"
+#include "trace_format/input_error.h"
+#include "trace_format/trace.pb.h"
+
+namespace whyoom {
+
+// A trace file, followed by whatever its journal still holds. Bad input throws InputError.
+class TraceFile {
+ public:
+  enum class Journal { kAbsent, kComplete, kIncomplete };
+
+  // "-" is standard input.
+  explicit TraceFile(const std::filesystem::path& path);
+  ~TraceFile();
+  TraceFile(const TraceFile&) = delete;
+  TraceFile& operator=(const TraceFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  const trace::Process& process() const { return process_; }
+  size_t chunk_count() const { return frames_.size() + !journal_chunk_.empty(); }
+  void read_chunk(size_t index, trace::Chunk& chunk) const;
+
+  // The file ends inside a chunk.
+  bool cut() const { return cut_; }
+  Journal journal() const { return journal_; }
+
+  // For a process that has ended: moves the journal's events into the file, then appends `notes`.
+  void seal(const std::vector<std::string>& notes) const;
+
+ private:
+  struct Frame {
+    uint64_t offset;
+    uint64_t size;
+  };
+  struct Decoder;
+
+  [[noreturn]] void fail(const std::string& cause) const;
+  std::string read_bytes(uint64_t offset, uint64_t size) const;
+  void open_file();
+  void check_preamble();
+  void index_frames();
+  void check_cut_frame(uint64_t offset) const;
+  void decode(std::string_view frame, trace::Chunk& chunk, const std::string& where) const;
+  void recover_journal();
+
+  std::filesystem::path path_;
+  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  std::unique_ptr<Decoder> decoder_;
+  std::vector<Frame> frames_;
+  uint64_t whole_bytes_ = 0;  // up to the end of the last whole chunk
+  bool cut_ = false;
+  trace::Process process_;
+  Journal journal_ = Journal::kAbsent;
+  std::filesystem::path journal_path_;
+  std::string journal_chunk_;  // as it would be appended
+  uint64_t journal_end_ = 0;
+};
+
+// Calls `on_event(const Event&)` for each row of `columns`, until it returns false.
+template <class OnEvent>
+bool for_each_event(const trace::Events& columns, const OnEvent& on_event) {
+  uint64_t time = 0;
+  for (int row = 0, detail = 0; row < columns.kind_size(); ++row) {
+    time += static_cast<uint64_t>(columns.time_delta(row));
+    Event event{.kind = static_cast<EventKind>(columns.kind(row)),
+                .heap = static_cast<uint16_t>(columns.heap(row)),
+                .site = columns.site(row),
+                .time = time,
+                .address = columns.address(row)};
+    if (has_details(event.kind)) {
+      event.requested = columns.requested(detail);
+      event.size = event.requested + columns.extra(detail);
+      event.tensor = columns.tensor(detail);
+      event.lane = columns.lane(detail);
+      event.thread = columns.thread(detail);
+      ++detail;
+    }
+    if (!on_event(event)) return false;
+  }
+  return true;
+}
+
+}  // namespace whyoom

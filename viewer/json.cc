@@ -1,0 +1,214 @@
+#include "viewer/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "viewer/names.h"
+
+namespace whyoom {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSchema = 1;
+constexpr size_t kGroupsListed = 32;
+
+Json to_json(const std::string& text) { return text.empty() ? Json() : Json(text); }
+Json to_json(std::integral auto number) { return number; }
+double seconds(std::integral auto microseconds) { return static_cast<double>(microseconds) / 1e6; }
+
+Json to_json(const Frame& frame);
+Json to_json(const Fragmentation& map);
+Json to_json(const RefusedRequest& request);
+Json to_json(const PinningBlock& block);
+Json to_json(const SegmentView& segment);
+Json to_json(const Pin& pin);
+Json to_json(const LedgerRow& row);
+Json to_json(const Neighbour& process);
+Json to_json(const BlockGroup& group);
+Json to_json(const Holder& holder);
+Json to_json(const DeviceReport& device);
+Json to_json(const Figures& figures);
+Json to_json(const ProcessSummary& process);
+Json to_json(const FrameworkInfo& framework);
+
+template <class T>
+Json to_json(const std::optional<T>& value) {
+  return value ? to_json(*value) : Json();
+}
+
+template <class T>
+Json to_json(const std::vector<T>& items, size_t most = SIZE_MAX) {
+  Json array = Json::array();
+  for (size_t index = 0; index < std::min(items.size(), most); ++index) array.push_back(to_json(items[index]));
+  return array;
+}
+
+Json to_json(const Frame& frame) {
+  Json json{{"file", frame.file.empty() ? frame.module : frame.file},
+            {"line", frame.line != 0 ? Json(frame.line) : Json()},
+            {"function", frame.function}};
+  if (!frame.source.empty()) json["source"] = frame.source;
+  if (!frame.is_python()) json.update({{"module", frame.module}, {"offset", frame.offset}});
+  return json;
+}
+
+void add_shape(Json& json, const std::optional<Shape>& shape) {
+  json["dtype"] = shape ? Json(shape->dtype) : Json();
+  json["shape"] = shape ? Json(shape->extents) : Json();
+}
+
+Json to_json(const Totals& totals) {
+  return {{"requested_bytes", totals.requested},
+          {"allocated_bytes", totals.allocated},
+          {"reserved_bytes", totals.reserved}};
+}
+
+Json to_json(const Figures& figures) {
+  Json peak = to_json(figures.peak);
+  peak["time"] = seconds(figures.peak_time);
+  return {{"peak", peak}, {"current", to_json(figures.current)}, {"allocations", figures.allocations}};
+}
+
+Json to_json(const RefusedRequest& request) {
+  Json json{{"memory", request.device == kHost ? "pinned_host" : "device"},
+            {"device", request.device == kHost ? Json() : Json(request.device)},
+            {"requested_bytes", to_json(request.requested)},
+            {"frames", to_json(request.where.frames)},
+            {"time", seconds(request.time)},
+            {"layer", request.by_pool ? "pool" : "driver"},
+            {"call", to_json(request.call)},
+            {"error", request.error != 0 ? Json(request.error) : Json()},
+            {"error_name", to_json(request.error_name)},
+            {"limit_bytes", request.limit != 0 ? Json(request.limit) : Json()},
+            {"library", request.where.library},
+            {"op", to_json(request.where.op)},
+            {"autograd_node", to_json(request.where.autograd_node)}};
+  add_shape(json, request.shape);
+  json["stack"] = to_json(request.where.stack);
+  return json;
+}
+
+Json to_json(const PinningBlock& block) {
+  return {
+      {"address", block.address}, {"bytes", block.bytes}, {"waiting", block.waiting}, {"frame", to_json(block.frame)}};
+}
+
+Json to_json(const SegmentView& segment) {
+  return {{"address", segment.address},       {"bytes", segment.bytes},
+          {"hole_bytes", segment.hole_bytes}, {"largest_hole_bytes", segment.largest_hole},
+          {"stream", segment.stream},         {"pool", segment.pool},
+          {"expandable", segment.expandable}, {"block_count", segment.block_count},
+          {"blocks", to_json(segment.blocks)}};
+}
+
+Json to_json(const Pin& pin) {
+  return {{"hole_bytes", pin.hole_bytes}, {"bytes", pin.bytes}, {"count", pin.count}, {"frame", to_json(pin.frame)}};
+}
+
+Json to_json(const Fragmentation& map) {
+  return {
+      {"hole_bytes", map.hole_bytes},       {"hole_count", map.hole_count}, {"largest_hole_bytes", map.largest_hole},
+      {"segment_count", map.segment_count}, {"pins", to_json(map.pins)},    {"segments", to_json(map.segments)}};
+}
+
+Json to_json(const LedgerRow& row) { return {{"name", row.name}, {"bytes", row.bytes}}; }
+
+Json to_json(const Neighbour& process) {
+  return {{"pid", process.pid}, {"bytes", process.bytes != 0 ? Json(process.bytes) : Json()}};
+}
+
+Json to_json(const DeviceReport& device) {
+  Json json = Json::object();
+  if (device.device != kHost) {
+    json = {
+        {"device", device.device}, {"name", device.name}, {"uuid", device.uuid}, {"total_bytes", device.total_bytes}};
+  }
+  json["layer"] = device.pool ? "pool" : "driver";
+  json.update(to_json(device.main()));
+  json["ledger"] = to_json(device.ledger.rows);
+  json["driver"] = to_json(device.driver);
+  if (device.device == kHost) return json;
+  const std::optional<int64_t>& sampled = device.ledger.sample_offset_us;
+  json.update({{"unknown_rows", device.ledger.unknown},
+               {"sample_offset", sampled ? Json(seconds(*sampled)) : Json()},
+               {"other_processes", to_json(device.ledger.neighbours)},
+               {"managed_bytes", device.managed_bytes},
+               {"imported_bytes", device.imported_bytes},
+               {"contexts_created", device.contexts_created},
+               {"modules_loaded", to_json(device.modules_loaded)},
+               {"fragmentation", to_json(device.fragmentation)}});
+  return json;
+}
+
+Json to_json(const BlockGroup& group) {
+  Json json{{"bytes", group.bytes},
+            {"count", group.count},
+            {"op", to_json(group.op)},
+            {"autograd_node", to_json(group.autograd_node)},
+            {"library", to_json(group.library)}};
+  add_shape(json, group.shape);
+  return json;
+}
+
+Json to_json(const Holder& holder) {
+  return {{"bytes", holder.bytes},
+          {"count", holder.count},
+          {"frames", to_json(holder.where.frames)},
+          {"path_bytes", holder.path_bytes},
+          {"managed", holder.managed},
+          {"groups", to_json(holder.groups, kGroupsListed)},
+          {"stack", to_json(holder.where.stack)}};
+}
+
+Json to_json(const ProcessSummary& process) {
+  return {{"trace", process.trace},
+          {"host", process.host},
+          {"pid", process.pid},
+          {"rank", process.rank},
+          {"command", process.command},
+          {"failed", process.failed},
+          {"peak_requested_bytes", process.peak_requested},
+          {"exit_status", to_json(process.exit_status)},
+          {"signal", to_json(process.signal)}};
+}
+
+Json to_json(const FrameworkInfo& framework) {
+  return {{"name", framework.name},
+          {"version", to_json(framework.version)},
+          {"backend", to_json(framework.backend)},
+          {"followed", framework.followed}};
+}
+
+}  // namespace
+
+std::string render_json(const Report& report) {
+  const Verdict& verdict = report.verdict;
+  const Json json{
+      {"schema", kSchema},
+      {"verdict",
+       {{"cause", name_of(verdict.cause)},
+        {"pattern", nullptr},
+        {"summary", verdict.summary},
+        {"evidence", verdict.evidence},
+        {"fixes", verdict.fixes}}},
+      {"failure", to_json(report.failure)},
+      {"survived", {{"count", report.survived_count}, {"largest", to_json(report.largest_survived)}}},
+      {"moment",
+       {{"at", name_of(report.moment)},
+        {"time", seconds(report.moment_time)},
+        {"device", report.device == kHost ? Json() : Json(report.device)}}},
+      {"devices", to_json(report.devices)},
+      {"pinned_host", to_json(report.host)},
+      {"holders", to_json(report.holders)},
+      {"peak_holders", to_json(report.peak_holders)},
+      {"process", to_json(report.process)},
+      {"processes", to_json(report.processes)},
+      {"frameworks", to_json(report.frameworks)},
+      {"settings", report.settings},
+      {"trace", {{"events", report.events}, {"lost_events", report.lost_events}, {"complete", report.complete}}},
+      {"notes", report.notes}};
+  // ASCII, so that no control character from the job reaches a terminal.
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace whyoom
