@@ -49,5 +49,5 @@ endblock()
 # The simulator needs the headers of three CUDA versions, so a plain toolkit builds only the product.
 if(WHYOOM_CUDA_HEADERS)
   enable_testing()
-  add_subdirectory(tests/sim)
+  add_subdirectory(tests)
 endif()

@@ -225,6 +225,10 @@ class Builder {
       verdict.summary = "No request had failed where the trace stops, which is before the job did.";
       return verdict;
     }
+    if (history_.ending.raised_out_of_memory() && !history_.ending.went_well()) {
+      verdict.summary = "The job ended with an OutOfMemoryError, but no refused request was recorded.";
+      return verdict;
+    }
     verdict.cause = Cause::kNone;
     verdict.summary =
         report_.survived_count == 0

@@ -18,8 +18,12 @@ using recorder::real_dlsym;
 void* look_up_hooked(void* library, const char* name) {
   void* found = real_dlsym()(library, name);
   if (found == nullptr) return nullptr;
-  // Our export must not pass for CUDA in a process that has none. The second look-up fails and sets dlerror().
-  if (recorder::is_own_address(found)) return recorder::find_definition(name) ? found : real_dlsym()(RTLD_NEXT, name);
+  // Our export must not stand in for a definition that the caller could not see.
+  if (recorder::is_own_address(found)) {
+    if (recorder::find_visible_definition(name, __builtin_return_address(0)) != nullptr) return found;
+    real_dlsym()(RTLD_NEXT, name);  // fails, and so sets dlerror()
+    return nullptr;
+  }
   const int job_errno = errno;
   if (needs_profiler_slot(name)) {
     cupti::yield_slot();

@@ -23,11 +23,7 @@ void* definition_in(const char* path, const char* name) {
   return nullptr;
 }
 
-void* search(const char* name, const void* caller) {
-  if (Dl_info info{}; caller != nullptr && dladdr(caller, &info) != 0) {
-    if (void* definition = definition_in(info.dli_fname, name)) return definition;
-  }
-  if (void* definition = real_dlsym()(RTLD_NEXT, name)) return definition;
+void* search_all_libraries(const char* name) {
   std::vector<std::string> paths;
   dl_iterate_phdr(
       [](dl_phdr_info* module, size_t, void* out) {
@@ -49,9 +45,18 @@ void* loaded_library(const char* soname) {
   return library;
 }
 
+void* find_visible_definition(const char* name, const void* caller) {
+  Dl_info info{};
+  void* definition = caller != nullptr && dladdr(caller, &info) != 0 ? definition_in(info.dli_fname, name) : nullptr;
+  if (definition == nullptr) definition = real_dlsym()(RTLD_NEXT, name);
+  clear_loader_error();
+  return definition;
+}
+
 void* find_definition(const char* name, const void* caller) {
   const int job_errno = errno;
-  void* definition = search(name, caller);
+  void* definition = find_visible_definition(name, caller);
+  if (definition == nullptr) definition = search_all_libraries(name);
   clear_loader_error();
   errno = job_errno;
   return definition;

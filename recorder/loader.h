@@ -12,6 +12,9 @@ void* loaded_library(const char* soname);
 // RTLD_NEXT cannot see them. `caller`, an address, picks among several copies.
 void* find_definition(const char* name, const void* caller = nullptr);
 
+// The same, in the global scope and the caller's own only.
+void* find_visible_definition(const char* name, const void* caller);
+
 // A definition that is looked up at its first call.
 template <class Function>
 class NextDefinition {

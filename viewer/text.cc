@@ -100,7 +100,7 @@ class Page {
       if (device_ == nullptr) return line("The trace holds no allocation.");
       const uint64_t peak = device_->main().peak.requested;
       const std::string capacity = device_->total_bytes != 0 ? " of " + format_bytes(device_->total_bytes) : "";
-      return line("No failure. Use of {}{} peaked at {}{}.",
+      return line("{}Use of {}{} peaked at {}{}.", report_.verdict.cause == Cause::kNone ? "No failure. " : "",
                   report_.device == kHost ? "pinned host memory" : describe_place(device_, report_.device), rank,
                   format_bytes(peak), capacity);
     }
@@ -215,8 +215,8 @@ class Page {
     const std::string title =
         fmt::format("Peak: {} requested after {}; at most {} reserved", format_bytes(figures.peak.requested),
                     format_duration(figures.peak_time), format_bytes(figures.peak.reserved));
-    if (figures.peak.requested != figures.current.requested)
-      return holders(title, report_.peak_holders, kPeakHoldersShown);
+    const bool same_picture = figures.peak.requested - figures.current.requested <= figures.peak.requested / 50;
+    if (!same_picture) return holders(title, report_.peak_holders, kPeakHoldersShown);
     gap();
     line("{}", title);
   }

@@ -32,7 +32,11 @@ std::string short_function_name(const char* symbol) {
       depth = std::max(depth - 1, 0);
     } else if (depth == 0 && text[0] == ' ') {
       // Before the parameters a space ends the return type; after them it starts a qualifier.
-      if (!after_parameters && !name.ends_with("operator")) name.clear();
+      if (name.ends_with("operator")) {
+        name += ' ';
+      } else if (!after_parameters) {
+        name.clear();
+      }
       if (after_parameters) length = std::min(text.find_first_of(":[", 1), text.size());
     } else if (depth == 0) {
       name += text[0];

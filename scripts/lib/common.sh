@@ -57,7 +57,7 @@ cached_venv() {
 
 install_tools() {
   cached_venv "$CACHE/tools" clang-format==20.1.0 clang-tidy==20.1.0 ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 \
-    protobuf==6.33.0 zstandard==0.25.0
+    pytest-xdist==3.8.0 protobuf==6.33.0 zstandard==0.25.0
 }
 
 unpack_headers() {
@@ -92,4 +92,16 @@ install_build_dependencies() {
 # configure DIR [CMAKE_OPTION...]
 configure() {
   cmake -S "$ROOT" -B "$1" -G Ninja --log-level=WARNING -DWHYOOM_CUDA_HEADERS="$CACHE/cuda" "${@:2}" >/dev/null
+}
+
+has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU'; }
+
+# on_gpu SIMULATED_MEMORY CMD...: uses this machine's GPU if it has one.
+on_gpu() {
+  if has_gpu; then
+    "${@:2}"
+  else
+    say "no GPU here, so one with $1 of memory is simulated"
+    "$ROOT/scripts/sim" --memory "$1" -- "${@:2}"
+  fi
 }

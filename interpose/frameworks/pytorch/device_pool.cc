@@ -10,7 +10,6 @@
 #include "interpose/frameworks/pytorch/request.h"
 #include "recorder/definitions.h"
 #include "recorder/devices.h"
-#include "recorder/driver.h"
 #include "recorder/driver_caches.h"
 
 namespace whyoom::interpose::pytorch {
@@ -65,6 +64,7 @@ constinit struct {
   void (*set_fraction)(void*, double, int);
   double (*get_fraction)(void*, int);
   void (*attach_tracker)(void*, std::function<void(const TraceEntry&)>);
+  int (*get_device)(int*);
   void (*report)(void*, int64_t, size_t, size_t, DeviceName);
 } real{};
 
@@ -175,11 +175,13 @@ void on_report(void* pointer, int64_t change, size_t allocated, size_t reserved,
 
 // Absurd sizes, the cudaMallocAsync backend and uncached allocation all fail without telling a tracker.
 void describe_failure(recorder::Refusal& refusal) {
-  const std::optional<int> device = refusal.heap != 0 ? refusal.device : recorder::current_device();
-  if (!device || *device == kHost) return;
-  if (refusal.heap == 0) refusal.heap = recorder::heap_id(*device, Memory::DEVICE, kFramework);
-  refusal.device = *device;
-  refusal.limit = limit_of(*device);
+  if (refusal.heap == 0) {
+    // PyTorch's own idea of the device, since there may be no context yet. Newer versions write only the low byte.
+    refusal.device = 0;
+    if (real.get_device == nullptr || real.get_device(&refusal.device) != 0) return;
+    refusal.heap = recorder::heap_id(refusal.device, Memory::DEVICE, kFramework);
+  }
+  if (refusal.device != kHost) refusal.limit = limit_of(refusal.device);
 }
 
 DataPtr on_allocate(void* self, size_t bytes) {
@@ -275,6 +277,9 @@ Backend hook_device_pool(const LoadedLibrary& c10_cuda) {
   constexpr char kAsync[] = "CudaMallocAsyncAllocator";
   const auto allocator = c10_cuda.symbol<void****>("_ZN3c104cuda20CUDACachingAllocator9allocatorE");
   if (allocator == nullptr || *allocator == nullptr) return {"", "versions before 2.2 have no tracker"};
+  for (const char* name : {"_ZN3c104cuda9GetDeviceEPa", "_ZN3c104cuda9GetDeviceEPi"}) {
+    if (real.get_device == nullptr) real.get_device = c10_cuda.symbol<decltype(real.get_device)>(name);
+  }
   void** slots = **allocator;
   const char* type_name = slots[-1] != nullptr ? static_cast<const char* const*>(slots[-1])[1] : "";
   if (std::strstr(type_name, kNative) != nullptr) return {"native", hook_native(c10_cuda, {c10_cuda, slots, kNative})};

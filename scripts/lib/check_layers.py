@@ -1,0 +1,46 @@
+"""Rejects an include that goes against the layers in docs/architecture.md."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+JOB = {"trace_format", "recorder"}
+OFFLINE = {"trace_format", "analyzer"}
+MAY_INCLUDE = {
+    "trace_format": {"trace_format"},
+    "recorder": JOB,
+    "cupti": JOB | {"cupti"},
+    "interpose": JOB | {"cupti", "interpose"},
+    "analyzer": OFFLINE,
+    "viewer": OFFLINE | {"viewer"},
+    "cli": OFFLINE | {"viewer", "cli"},
+}
+CUDA_HEADER = re.compile(r"cuda|cupti|nvml|generated_cuda|driver_types")
+PROTOBUF_HEADER = re.compile(r"google/protobuf/|trace_format/(reader|trace\.pb)\.h")
+
+
+def objection(layer: str, header: str, quoted: bool) -> str | None:
+    in_job = "recorder" in MAY_INCLUDE[layer]
+    if quoted and header.split("/")[0] not in MAY_INCLUDE[layer]:
+        return f"{layer} may include only {', '.join(sorted(MAY_INCLUDE[layer]))}"
+    if not quoted and header.split("/")[0] in MAY_INCLUDE:
+        return "the project's own headers go in quotes"
+    if not in_job and CUDA_HEADER.match(header):
+        return "offline code includes no CUDA header"
+    if in_job and PROTOBUF_HEADER.match(header):
+        return "libprotobuf stays out of the job"
+    return None
+
+
+def violations(root: Path) -> Iterator[str]:
+    for layer in MAY_INCLUDE:
+        for path in sorted(path for path in (root / layer).rglob("*") if path.suffix in (".h", ".cc", ".c")):
+            for number, line in enumerate(path.read_text().splitlines(), 1):
+                include = re.match(r'\s*#\s*include\s*(["<])(.+?)[">]', line)
+                if include and (reason := objection(layer, include[2], include[1] == '"')):
+                    yield f"{path.relative_to(root)}:{number}: {include[2]}: {reason}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(violations(Path(sys.argv[1]))) or None)

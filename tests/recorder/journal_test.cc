@@ -1,0 +1,107 @@
+#include <gtest/gtest.h>
+
+#include <random>
+#include <thread>
+
+#include "recorder/trace_writer.h"
+#include "tests/offline/fixture.h"
+#include "trace_format/note.h"
+
+namespace whyoom::recorder {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Journal : public testing::Test {
+ protected:
+  static constexpr uint64_t kSlots = 256;
+  static constexpr int kThreads = 4;
+  static constexpr int kSteps = 20000;
+
+  // Each thread has a line of its own, and returns the bytes that it leaves live.
+  static uint64_t produce(JournalRing& ring, uint32_t line) {
+    std::mt19937 random(line);
+    std::map<uint64_t, uint64_t> live;
+    for (int step = 0; step < kSteps; ++step) {
+      const uint64_t address = (uint64_t{line} << 32) + random() % 100 * 4096;
+      const uint64_t bytes = 1 + random() % 4096;
+      if (live.erase(address) != 0) {
+        ring.append({.kind = EventKind::FREE, .heap = Job::kPool, .address = address});
+      } else {
+        ring.append({EventKind::ALLOC, Job::kPool, line, 0, 0, line, 0, address, bytes, bytes});
+        live[address] = bytes;
+      }
+      if (step % 1000 != 0) continue;
+      const std::string text = std::to_string(line * kSteps + step) + std::string(random() % 300, '.');
+      ring.append_note(
+          encode_note(wire::Note::warning, 0, [&](Fields& note) { note.add_text(wire::Warning::text, text); }),
+          NoteKind::kDefinition);
+    }
+    uint64_t total = 0;
+    for (const auto& [address, bytes] : live) total += bytes;
+    return total;
+  }
+
+  // Checks that live blocks and notes arrive whole.
+  Report record(std::chrono::milliseconds patience, std::chrono::milliseconds write_time) {
+    JournalRing ring(memory_.data(), kSlots, 0, patience);
+    std::string bytes = Job().bytes();
+    TraceWriter writer(
+        ring,
+        [&](std::string_view chunk) {
+          std::this_thread::sleep_for(write_time);
+          bytes += chunk;
+        },
+        10000);
+    std::atomic<int> running = kThreads;
+    std::array<uint64_t, kThreads + 1> left_live{};
+    std::vector<std::jthread> threads;
+    for (uint32_t line = 1; line <= kThreads; ++line) {
+      threads.emplace_back([&, line] {
+        left_live[line] = produce(ring, line);
+        --running;
+      });
+    }
+    while (running != 0 || ring.spilling() || ring.tail() != ring.head()) writer.drain();
+
+    Report report = analyze({ScratchFile(bytes).path()}, {.moment = MomentKind::kEnd});
+    EXPECT_EQ(report.holders.size(), kThreads);
+    for (const Holder& holder : report.holders) EXPECT_EQ(holder.bytes, left_live.at(holder.where.frames.at(0).line));
+    EXPECT_EQ(std::ranges::count_if(report.notes, [](const std::string& note) { return std::isdigit(note[0]); }),
+              kThreads * kSteps / 1000);
+    EXPECT_EQ(report.events + report.lost_events, kThreads * kSteps);
+    EXPECT_EQ(memory_[0].spill_at, JournalHeader::kNoSpill);
+    return report;
+  }
+
+  std::vector<JournalHeader> memory_{JournalRing::bytes_for(kSlots) / sizeof(JournalHeader)};
+};
+
+TEST_F(Journal, PatientProducersLoseNothing) { EXPECT_EQ(record(60s, 0ms).lost_events, 0); }
+
+TEST_F(Journal, ASlowWriterCostsHistoryButNotLiveBlocks) { EXPECT_GT(record(0ms, 2ms).lost_events, 0); }
+
+TEST_F(Journal, BlocksThatWereLiveAtARefusalAreKept) {
+  JournalRing ring(memory_.data(), kSlots, 0, 0ms);
+  for (uint64_t slot = 0; slot < kSlots; ++slot) ring.append({.kind = EventKind::FREE, .heap = Job::kPool});
+  ring.append({EventKind::ALLOC, Job::kPool, 1, 0, 0, 1, 0, 4096, 100, 100});
+  ring.append_note(
+      encode_note(wire::Note::refusal, 0, [](Fields& note) { note.add_uint32(wire::Refusal::heap, Job::kPool); }),
+      NoteKind::kObservation);
+  ring.append({.kind = EventKind::FREE, .heap = Job::kPool, .address = 4096});
+  ASSERT_TRUE(ring.spilling());
+  std::string bytes = Job().bytes();
+  TraceWriter(ring, [&](std::string_view chunk) { bytes += chunk; }).drain();
+  EXPECT_EQ(analyze({ScratchFile(bytes).path()}, {}).holders.at(0).bytes, 100);
+}
+
+TEST_F(Journal, AWriterThatNeverReturnsEndsTheRecordingNotTheJob) {
+  JournalRing ring(memory_.data(), kSlots, 0, 1ms);
+  const auto flood = [&] {
+    for (uint64_t block = 0; block < 1'000'000; ++block) ring.append({.kind = EventKind::ALLOC, .address = block});
+  };
+  EXPECT_THROW(flood(), std::runtime_error);
+}
+
+}  // namespace
+}  // namespace whyoom::recorder
