@@ -229,6 +229,10 @@ class Builder {
       verdict.summary = "The job ended with an OutOfMemoryError, but no refused request was recorded.";
       return verdict;
     }
+    if (has_hidden_pool(catalog_) && !history_.ending.went_well()) {
+      verdict.summary = "No driver call failed for good, but a refusal inside the framework's pool would not show.";
+      return verdict;
+    }
     verdict.cause = Cause::kNone;
     verdict.summary =
         report_.survived_count == 0

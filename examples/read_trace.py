@@ -38,7 +38,7 @@ def events(columns: Any) -> Iterator[Event]:
             yield Event(kind, time, *place)
         else:
             requested, extra, *rest = next(details)
-            yield Event(kind, time, *place, requested, (requested + extra) % 2**64, *rest)
+            yield Event._make([kind, time, *place, requested, (requested + extra) % 2**64, *rest])
 
 
 def records(path: Path) -> Iterator[Any]:

@@ -100,7 +100,7 @@ class Page {
       if (device_ == nullptr) return line("The trace holds no allocation.");
       const uint64_t peak = device_->main().peak.requested;
       const std::string capacity = device_->total_bytes != 0 ? " of " + format_bytes(device_->total_bytes) : "";
-      return line("{}Use of {}{} peaked at {}{}.", report_.verdict.cause == Cause::kNone ? "No failure. " : "",
+      return line("{}Use of {}{} peaked at {}{}.", report_.verdict.cause == Cause::kNone ? "No memory failure. " : "",
                   report_.device == kHost ? "pinned host memory" : describe_place(device_, report_.device), rank,
                   format_bytes(peak), capacity);
     }

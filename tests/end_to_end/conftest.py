@@ -7,6 +7,7 @@ from harness import ROOT, execute, interpreter
 
 def pytest_addoption(parser):
     parser.addoption("--torch", action="append", default=[], help="a name for scripts/framework, or a python")
+    parser.addoption("--old-torch", help="the same, for a version before 2.2")
     parser.addoption("--python", action="append", default=[], help="the same, for the stack tests")
 
 
@@ -21,6 +22,11 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def torch(request):
     return interpreter(request.param)
+
+
+@pytest.fixture
+def old_torch(request):
+    return interpreter(request.config.getoption("old_torch") or pytest.skip("runs under scripts/test --matrix"))
 
 
 @pytest.fixture

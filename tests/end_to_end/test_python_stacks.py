@@ -18,16 +18,7 @@ def test_stacks_equal_getframe(tmp_path, python):
 
 
 def test_native_frames_lie_between_the_python_ones(tmp_path, python):
-    code = """if True:
-        import ctypes
-        cuda, context, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
-        cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0), cuda.cuCtxSetCurrent(context)
-        def inner(): return cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(8))
-        def compare(a, b): return inner()
-        def outer(): ctypes.CDLL("libc.so.6").qsort((ctypes.c_int * 2)(), 2, 4, ctypes.CFUNCTYPE(*[ctypes.c_int] * 3)(compare))
-        outer()
-    """
-    stack = record(tmp_path, python, "-c", code).report()["holders"][0]["stack"]
+    stack = record(tmp_path, python, JOBS / "python_callback.py").report()["holders"][0]["stack"]
     order = [
         frame["function"] if "module" not in frame else "libc"
         for frame in stack

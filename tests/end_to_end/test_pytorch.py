@@ -211,6 +211,16 @@ def test_data_loader_workers_leave_no_trace(tmp_path, torch):
     assert recording.report()["pinned_host"]["allocations"] == 8
 
 
+def assert_driver_layer_only(result):
+    assert result["verdict"]["cause"] == "undetermined"
+    assert any("pool is not followed" in note for note in result["notes"])
+    assert result["holders"][0] == holder_at(result["holders"], SCENARIOS, "# fills")
+
+
+def test_an_older_version_is_recorded_at_the_driver_layer(tmp_path, old_torch):
+    assert_driver_layer_only(scenario(tmp_path, old_torch, "capacity").report())
+
+
 def test_an_allocator_that_is_not_recognised_is_left_alone(tmp_path, torch):
     package = Path(execute(torch, "-c", "import importlib.util as u; print(u.find_spec('torch').origin)").stdout).parent
     stripped = tmp_path / "libc10_cuda.so"
@@ -220,9 +230,7 @@ def test_an_allocator_that_is_not_recognised_is_left_alone(tmp_path, torch):
     needs = ":".join(map(str, [package / "lib", *package.parent.glob("nvidia/*/lib")]))
     code = f"import ctypes, runpy; ctypes.CDLL({str(stripped)!r}); runpy.run_path({str(SCENARIOS)!r})"
     result = record(tmp_path, torch, "-c", code, "capacity", env={"LD_LIBRARY_PATH": needs}, status=1).report()
-    assert result["verdict"]["cause"] == "undetermined"
-    assert any("pool is not followed" in note for note in result["notes"])
-    assert result["holders"][0] == holder_at(result["holders"], SCENARIOS, "# fills")
+    assert_driver_layer_only(result)
 
 
 def test_the_example_under_bare_preloading(tmp_path, torch):

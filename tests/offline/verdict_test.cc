@@ -107,6 +107,16 @@ TEST_F(Causes, FiguresThatContradictTheRefusalDecideNothing) {
   EXPECT_EQ(fail(kGiB).cause, Cause::kUndetermined);
 }
 
+TEST_F(Causes, APoolThatIsNotFollowedMayHaveRefusedUnseen) {
+  job_.note([](trace::Note& note) {
+    note.mutable_module()->set_id(1);
+    note.mutable_module()->set_path("/v/libtensorflow_framework.so.2");
+  });
+  job_.allocate(Job::kDriver, 15 * kGiB);
+  job_.exit(1);
+  EXPECT_EQ(job_.report().verdict.cause, Cause::kUndetermined);
+}
+
 TEST_F(Causes, AnEarlierKernelFaultIsNoShortage) {
   job_.allocate(Job::kDriver, 15 * kGiB);
   const Verdict verdict = fail(kGiB, {}, Job::kDriver, [](trace::Refusal& refusal) { refusal.set_error(700); });
