@@ -157,13 +157,14 @@ class Judge {
     show_shortfall();
     blame(request_.where);
     const uint64_t holes = row(RowKind::kHoles);
-    if (request_.requested && holes >= shortfall_) {
+    if (holes >= (request_.requested ? shortfall_ : total_ / 100 * kShareOfPoolPercent)) {
       verdict_.fixes.push_back(fmt::format("Call torch.cuda.empty_cache() before {}: up to {} of the pool is idle.",
                                            request_.where.location(), format_bytes(holes)));
     }
     return conclude(Cause::kOutsideAllocator,
-                    fmt::format("{} asked the driver directly, outside the framework's pool, which held {}.",
-                                request_.where.library, of_card(device_.pool->current.reserved)));
+                    fmt::format("{} needed memory outside the framework's pool, which held {}.",
+                                request_.requested ? request_.where.library : request_.call,
+                                of_card(device_.pool->current.reserved)));
   }
 
   bool outside_pool() {

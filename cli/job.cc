@@ -50,7 +50,8 @@ FinishedJob run_job(const std::vector<std::string>& command) {
   const auto inherited_child_action = signal(SIGCHLD, SIG_DFL);
   int exec_error_pipe[2];
   FinishedJob job;
-  if (pipe2(exec_error_pipe, O_CLOEXEC) != 0 || (job.pid = fork()) < 0) {
+  job.pid = pipe2(exec_error_pipe, O_CLOEXEC) == 0 ? fork() : -1;
+  if (job.pid < 0) {
     throw std::system_error(errno, std::generic_category(), "cannot start the job");
   }
   if (job.pid == 0) {

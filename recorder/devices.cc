@@ -135,6 +135,7 @@ void run_sampler() {
     all.sample_wanted = false;
     last = all.stop_wanted;
     std::vector<int> ordinals;
+    ordinals.reserve(all.cards.size());
     for (const auto& [device, card] : all.cards) ordinals.push_back(device);
     lock.unlock();
     guarded([&] {

@@ -195,7 +195,9 @@ void TraceFile::decode(std::string_view frame, trace::Chunk& chunk, const std::s
 void TraceFile::recover_journal() {
   std::optional<JournalCopy> copy;
   for (const fs::path& path : {fs::path(path_.string() + kJournalSuffix), fs::path(process_.journal_path())}) {
-    if (!copy && (copy = copy_journal(path, process_.journal_id()))) journal_path_ = path;
+    journal_path_ = path;
+    copy = copy_journal(path, process_.journal_id());
+    if (copy) break;
   }
   // A running job reuses a slot only after writing it out, so the file is indexed again after the copy.
   if (copy) index_frames();

@@ -75,11 +75,30 @@
   X(cuModuleLoad, , 2000, WORDS, GrowContext)                                                     \
   X(cuModuleLoadData, , 2000, WORDS, GrowContext)                                                 \
   X(cuModuleLoadDataEx, , 2010, WORDS, GrowContext)                                               \
-  X(cuModuleLoadFatBinary, , 2000, WORDS, GrowContext)
+  X(cuModuleLoadFatBinary, , 2000, WORDS, GrowContext)                                            \
+  X(cuModuleGetFunction, , 2000, WORDS, MayRunOut)                                                \
+  X(cuLibraryGetModule, , 12000, WORDS, MayRunOut)                                                \
+  X(cuKernelGetFunction, , 12000, WORDS, MayRunOut)                                               \
+  X(cuStreamCreate, , 2000, WORDS, MayRunOut)                                                     \
+  X(cuStreamCreateWithPriority, , 5050, WORDS, MayRunOut)                                         \
+  X(cuLaunchKernel, , 4000, WORDS_11, MayRunOut)                                                  \
+  X(cuLaunchKernel, _ptsz, 7000, WORDS_11, MayRunOut)                                             \
+  X(cuLaunchKernelEx, , 11060, WORDS, MayRunOut)                                                  \
+  X(cuLaunchKernelEx, _ptsz, 11060, WORDS, MayRunOut)                                             \
+  X(cuLaunchCooperativeKernel, , 9000, WORDS_10, MayRunOut)                                       \
+  X(cuLaunchCooperativeKernel, _ptsz, 9000, WORDS_10, MayRunOut)
 
 #define WHYOOM_WORDS_TYPES Word, Word, Word, Word, Word, Word
 #define WHYOOM_WORDS_PARAMETERS (Word a, Word b, Word c, Word d, Word e, Word f)
 #define WHYOOM_WORDS_ARGUMENTS (a, b, c, d, e, f)
+// Arguments past the sixth are on the caller's stack, so their number must be exact.
+#define WHYOOM_WORDS_10_TYPES WHYOOM_WORDS_TYPES, Word, Word, Word, Word
+#define WHYOOM_WORDS_10_PARAMETERS (Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j)
+#define WHYOOM_WORDS_10_ARGUMENTS (a, b, c, d, e, f, g, h, i, j)
+#define WHYOOM_WORDS_11_TYPES WHYOOM_WORDS_10_TYPES, Word
+#define WHYOOM_WORDS_11_PARAMETERS \
+  (Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k)
+#define WHYOOM_WORDS_11_ARGUMENTS (a, b, c, d, e, f, g, h, i, j, k)
 #define WHYOOM_IPC_HANDLE_TYPES Word, CUipcMemHandle, Word
 #define WHYOOM_IPC_HANDLE_PARAMETERS (Word a, CUipcMemHandle b, Word c)
 #define WHYOOM_IPC_HANDLE_ARGUMENTS (a, b, c)
@@ -92,6 +111,10 @@ using namespace handlers;
 
 struct Initialise {
   static constexpr Role kRole = Role::kInitialise;
+};
+
+struct MayRunOut : GrowContext {
+  static constexpr Role kRole = Role::kMayRunOut;
 };
 
 struct LookUp {
@@ -135,9 +158,14 @@ struct Row {
     DriverCall& row = driver_calls()[index];
     const auto real = reinterpret_cast<CUresult (*)(Arguments...)>(real_function(row, copy));
     if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
+    CUresult result = CUDA_SUCCESS;
+    if constexpr (std::is_same_v<Handler, MayRunOut>) {
+      result = real(arguments...);
+      if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    }
     const auto parameters = pack<Parameters>(std::tie(arguments...), std::index_sequence_for<Arguments...>());
     WrappedCall call(row, &parameters);
-    return call.finish(real(arguments...));
+    return call.finish(result != CUDA_SUCCESS ? result : real(arguments...));
   }
 
   template <size_t copy>

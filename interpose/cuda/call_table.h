@@ -12,6 +12,7 @@ namespace whyoom::interpose {
 
 enum class Role {
   kMemory,
+  kMayRunOut,  // frequent calls that can load code or grow local memory: only a refusal is recorded
   kInitialise,
   kLookUp,  // cuGetProcAddress
 };

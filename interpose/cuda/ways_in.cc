@@ -118,7 +118,8 @@ WrappedCall::WrappedCall(const DriverCall& row, const void* parameters)
     : row_(row),
       parameters_(parameters),
       call_(row.name, row.per_thread_stream()),
-      recorded_(row.role == Role::kMemory && !thread_slots.in_driver_call && recorder::begin_recording()) {
+      recorded_((row.role == Role::kMemory || row.role == Role::kMayRunOut) && !thread_slots.in_driver_call &&
+                recorder::begin_recording()) {
   if (row.role == Role::kInitialise) subscribe_if_wanted();
   if (!recorded_) return;
   thread_slots.in_driver_call = true;

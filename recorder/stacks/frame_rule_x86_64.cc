@@ -114,13 +114,12 @@ FrameRule interpret(const Step& step, uint64_t decoy) {
   };
   // Words past the tagged part read as zero, so a very large frame cannot show where its return address came from.
   const bool very_large = step.cfa - decoy > kTaggedBytes && step.cfa - decoy < kTag;
+  const bool returns_from_cfa = return_slot == step.cfa - sizeof(uint64_t) || very_large;
   if (near(cfa_slot, frame_pointer)) {
     set_cfa(Cfa::kBehindFramePointer, cfa_slot - frame_pointer);
-  } else if (return_slot != step.cfa - sizeof(uint64_t) && !very_large) {
-    return {};
-  } else if (near(step.cfa, frame_pointer)) {
+  } else if (returns_from_cfa && near(step.cfa, frame_pointer)) {
     set_cfa(Cfa::kFramePointer, step.cfa - frame_pointer);
-  } else if (step.cfa > stack_pointer) {
+  } else if (returns_from_cfa && step.cfa > stack_pointer) {
     set_cfa(Cfa::kStackPointer, step.cfa - stack_pointer);
   } else {
     return {};

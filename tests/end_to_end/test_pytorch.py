@@ -128,6 +128,13 @@ def test_causes(tmp_path, torch, name, cause, settings):
     assert recording.report()["verdict"]["cause"] == cause
 
 
+def test_a_launch_that_finds_no_room_for_local_memory(tmp_path, torch):
+    result = scenario(tmp_path, torch, "starved_launch", status=2).report()
+    assert (result["failure"]["call"], result["failure"]["requested_bytes"]) == ("cuLaunchKernel", None)
+    assert result["verdict"]["cause"] == "outside_allocator"
+    assert "empty_cache" in result["verdict"]["fixes"][0]
+
+
 def test_fragmentation_names_the_pins(tmp_path, torch):
     result = scenario(tmp_path, torch, "fragmentation").report()
     found = result["devices"][0]["fragmentation"]

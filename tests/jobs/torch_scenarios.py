@@ -80,6 +80,27 @@ def starved_library():
     sys.exit(driver_allocate(share(30)))
 
 
+def starved_launch():
+    ptx = b""".version 7.0
+        .target sm_75
+        .address_size 64
+        .visible .entry deep(.param .u64 index) {
+            .local .align 16 .b8 __local_depot0[262144];
+            .reg .u64 %a, %b;
+            ld.param.u64 %a, [index];
+            mov.u64 %b, __local_depot0;
+            add.u64 %b, %b, %a;
+            st.volatile.local.u64 [%b], %a;
+            ret;
+        }"""
+    cuda, module, kernel, index = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t()
+    bytes_tensor(share(90))
+    assert cuda.cuModuleLoadData(ctypes.byref(module), ptx) == 0
+    assert cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"deep") == 0
+    arguments, null = (ctypes.c_void_p * 1)(ctypes.addressof(index)), ctypes.c_void_p()
+    sys.exit(cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, null, arguments, null))
+
+
 def pinned_host():
     while True:
         kept.append(torch.empty(3_000_000, dtype=torch.uint8, pin_memory=True))  # locks

@@ -47,6 +47,22 @@ static void import_all(const struct Shared* shared) {
   CHECK(cuIpcCloseMemHandle(block));
 }
 
+static void import_from_graphics(void) {
+  const CUDA_EXTERNAL_MEMORY_HANDLE_DESC source = {.type = CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, .size = 8 * MIB};
+  const CUDA_EXTERNAL_MEMORY_BUFFER_DESC part = {.size = 2 * MIB};
+  const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC image = {
+      .arrayDesc = {.Width = 64, .Height = 64, .Format = CU_AD_FORMAT_FLOAT, .NumChannels = 1}, .numLevels = 2};
+  CUexternalMemory memory = NULL;
+  CUdeviceptr buffer = 0;
+  CUmipmappedArray array = NULL;
+  CHECK(cuImportExternalMemory(&memory, &source));
+  CHECK(cuExternalMemoryGetMappedBuffer(&buffer, memory, &part));
+  CHECK(cuExternalMemoryGetMappedMipmappedArray(&array, memory, &image));
+  CHECK(cuMipmappedArrayDestroy(array));
+  CHECK(cuMemFree(buffer));
+  CHECK(cuDestroyExternalMemory(memory));
+}
+
 static void export_all(struct Shared* shared) {
   const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                           .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
@@ -76,6 +92,7 @@ int main(int argc, char** argv) {
   if (argc > 1) {
     EXPECT(sizeof shared, read(STDIN_FILENO, &shared, sizeof shared));
     import_all(&shared);
+    import_from_graphics();
     return 0;
   }
   int channel[2];
