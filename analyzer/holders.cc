@@ -64,7 +64,7 @@ std::vector<Holder> find_holders(const Replay& state, const Catalog& catalog, St
     line.groups[{tensor, where.op, where.autograd_node, is_pool(heap) ? "" : where.library}] += sum;
     std::vector<LineKey> callers;
     for (const Frame& frame : where.frames) {
-      if (stacks.is_users(frame)) callers.push_back(line_key(frame));
+      if (frame.users) callers.push_back(line_key(frame));
     }
     Path& path = line.paths[callers];
     path.bytes += sum.bytes;

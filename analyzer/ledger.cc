@@ -105,8 +105,6 @@ std::vector<LiveBlock> live_blocks(const Replay& state, const Catalog& catalog, 
       if (!pools.backs_pool(definition, address, block)) blocks.push_back({id, address, block});
     }
   });
-  std::ranges::sort(blocks, {},
-                    [](const LiveBlock& live) { return std::tuple(live.block.time, live.heap, live.address); });
   return blocks;
 }
 

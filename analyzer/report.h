@@ -18,6 +18,7 @@ struct Frame {
   std::string module;  // empty for Python
   uint64_t offset = 0;
   std::string source;
+  bool users = false;  // in the user's own code
 
   bool is_python() const { return module.empty(); }
   // "train.py:26", or the best that is known.

@@ -42,6 +42,10 @@ extern "C" recorder::Dlsym whyoom_choose_dlsym(void* library, const char* name) 
   return hooked ? look_up_hooked : real_dlsym();
 }
 
+// A job built with ASan would refuse to start behind a preloaded library, though this one replaces no allocator.
+WHYOOM_EXPORT(const char*, sanitizer_options, (), "__asan_default_options");
+const char* sanitizer_options() { return "verify_asan_link_order=0"; }
+
 WHYOOM_EXPORT(int, close_library, (void* library), "dlclose");
 int close_library(void* library) {
   static constinit std::atomic<int (*)(void*)> real_dlclose{nullptr};

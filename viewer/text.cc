@@ -44,6 +44,35 @@ std::string describe_work(const std::optional<Shape>& shape, const std::string& 
   return fmt::format("{}", fmt::join(parts, " "));
 }
 
+// The line itself, and those of its callers that are the user's.
+std::vector<Frame> own_lines(const Attribution& where) {
+  std::vector<Frame> lines;
+  for (const Frame& frame : where.frames) {
+    if (lines.empty() || (frame.users && frame.line != 0)) lines.push_back(frame);
+  }
+  return lines;
+}
+
+std::string caller_of(const Holder& holder) {
+  const std::vector<Frame> lines = own_lines(holder.where);
+  return lines.size() > 1 ? lines[1].location() : "";
+}
+
+std::string describe_blocks(const Holder& holder, bool with_caller) {
+  const BlockGroup& group = holder.groups.front();
+  const std::string work = describe_work(group.shape, group.op, group.autograd_node, group.library);
+  std::string text = format_count(holder.count, holder.managed ? "managed block" : "block");
+  if (!work.empty()) {
+    text += holder.groups.size() == 1 ? " " + work
+                                      : fmt::format("; {} is {} x {}", format_bytes(group.bytes), group.count, work);
+  }
+  if (const std::string caller = caller_of(holder); with_caller && !caller.empty()) {
+    text += fmt::format("; {}via {}", holder.path_bytes == holder.bytes ? "" : format_bytes(holder.path_bytes) + " ",
+                        caller);
+  }
+  return text;
+}
+
 std::string describe_size(const RefusedRequest& request) {
   return request.requested ? format_bytes(*request.requested) : request.call;
 }
@@ -164,19 +193,15 @@ class Page {
     if (all.empty()) return;
     gap();
     line("{}", title);
+    const bool one_caller = all.size() > 1 && std::ranges::all_of(first(all, most), [&](const Holder& holder) {
+                              return caller_of(holder) == caller_of(all[0]);
+                            });
     size_t width = 0;
     for (const Holder& holder : first(all, most)) width = std::max(width, holder.where.location().size());
     for (const Holder& holder : first(all, most)) {
       const std::string code = holder.where.frames.empty() ? "" : holder.where.frames.front().source;
       line("  {:>9}  {:<{}}  {}", format_bytes(holder.bytes), holder.where.location(), width, code);
-      const BlockGroup& group = holder.groups.front();
-      const std::string work = describe_work(group.shape, group.op, group.autograd_node, group.library);
-      const std::string blocks = format_count(holder.count, holder.managed ? "managed block" : "block");
-      if (work.empty() || holder.groups.size() == 1) {
-        line("  {:>9}  {} {}", "", blocks, work);
-      } else {
-        line("  {:>9}  {}; {} is {} x {}", "", blocks, format_bytes(group.bytes), group.count, work);
-      }
+      line("  {:>9}  {}", "", describe_blocks(holder, !one_caller));
     }
     uint64_t rest = 0;
     for (size_t index = most; index < all.size(); ++index) rest += all[index].bytes;
@@ -201,12 +226,12 @@ class Page {
     line("{}: {} {}", title, describe_size(refused),
          describe_work(refused.shape, where.op, where.autograd_node, refused.by_pool ? "" : where.library));
     if (!refused.by_pool && !refused.error_name.empty()) line("  {} returned {}", refused.call, refused.error_name);
-    for (const Frame& frame : first(where.frames, kCallersShown)) {
+    const std::vector<Frame> lines = own_lines(where);
+    for (const Frame& frame : first(lines, kCallersShown)) {
       const std::string function = frame.line != 0 ? " in " + frame.function : "";
       line("  {}{}{}{}", frame.location(), function, frame.source.empty() ? "" : ":  ", frame.source);
     }
-    if (where.frames.size() > kCallersShown)
-      line("  and {}", format_count(where.frames.size() - kCallersShown, "more caller"));
+    if (lines.size() > kCallersShown) line("  and {}", format_count(lines.size() - kCallersShown, "more caller"));
   }
 
   void peak() {

@@ -36,10 +36,13 @@ std::string_view node_in(std::string_view function) {
 
 std::string find_op(const std::vector<Frame>& stack) {
   std::string_view outermost;
+  std::string_view kernel;  // all that an op leaves when it is called through torch.ops
   for (const Frame& frame : stack) {
     if (frame.is_python() || !node_in(frame.function).empty()) break;
     if (const std::string_view name = name_after(frame.function, "at::_ops::"); !name.empty()) outermost = name;
+    if (const std::string_view name = name_after(frame.function, "at::meta::structured_"); !name.empty()) kernel = name;
   }
+  if (outermost.empty()) outermost = kernel;
   return outermost.empty() ? "" : "aten::" + std::string(without_overload(without_overload(outermost)));
 }
 

@@ -159,7 +159,7 @@ std::vector<Frame> Stacks::users_frames(const std::vector<Frame>& stack) const {
   std::ranges::copy_if(stack, std::back_inserter(frames), &Frame::is_python);
   if (frames.empty()) std::ranges::copy(outside_runtime(stack), std::back_inserter(frames));
 
-  auto first = std::ranges::find_if(frames, [&](const Frame& frame) { return is_users(frame); });
+  auto first = std::ranges::find_if(frames, &Frame::users);
   // A job that is itself an installed package still has a line outside the framework.
   if (first == frames.end()) {
     first = std::ranges::find_if(frames, [&](const Frame& frame) {
@@ -177,6 +177,7 @@ const Attribution& Stacks::operator[](uint32_t site) {
   prepare({&site, 1});
   Attribution where;
   for (const trace::Site* link : with_origins(site)) append_merged(*link, where.stack);
+  for (Frame& frame : where.stack) frame.users = is_users(frame);
   where.frames = users_frames(where.stack);
   where.op = find_op(where.stack);
   where.autograd_node = find_autograd_node(where.stack);
@@ -187,7 +188,7 @@ const Attribution& Stacks::operator[](uint32_t site) {
 Attribution Stacks::with_source(uint32_t site) {
   Attribution where = (*this)[site];
   for (Frame& frame : where.frames) {
-    if (&frame == where.frames.data() || is_users(frame)) frame.source = sources_.line(frame);
+    if (&frame == where.frames.data() || frame.users) frame.source = sources_.line(frame);
   }
   return where;
 }

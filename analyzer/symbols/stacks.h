@@ -24,7 +24,6 @@ class Stacks {
   const Attribution& operator[](uint32_t site);
   Attribution with_source(uint32_t site);
   std::optional<Frame> line_with_source(uint32_t site);
-  bool is_users(const Frame& frame) const;
 
   // Notes that let the trace be read where its files are not.
   std::vector<trace::Note> export_names();
@@ -41,6 +40,7 @@ class Stacks {
   std::vector<PythonFrame> python_frames(uint32_t stack) const;
   void append_merged(const trace::Site& site, std::vector<Frame>& frames);
   std::vector<Frame> users_frames(const std::vector<Frame>& stack) const;
+  bool is_users(const Frame& frame) const;
   bool in_framework(const Frame& frame) const;
 
   const Catalog& catalog_;

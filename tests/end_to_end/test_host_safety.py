@@ -13,7 +13,9 @@ def test_the_library_brings_nothing_into_the_job():
     assert needed <= {"libc", "libm", "libgcc_s", "libdl", "libpthread", "ld"}
     exported = [line.split()[-1] for line in execute("nm", "-D", "--defined-only", LIBRARY).stdout.splitlines()]
     assert "cuMemAlloc_v2" in exported
-    assert [name for name in exported if not re.match(r"cu[A-Z]|cupti[A-Z]|dlsym$|dlclose$|_ZN3c10", name)] == []
+    assert [
+        name for name in exported if not re.match(r"cu[A-Z]|cupti[A-Z]|dlsym$|dlclose$|_ZN3c10|__asan_default", name)
+    ] == []
 
 
 def test_a_process_without_cuda_is_left_alone(tmp_path):
@@ -25,6 +27,13 @@ def test_a_process_without_cuda_is_left_alone(tmp_path):
 def test_dlsym_keeps_its_meaning(tmp_path):
     result = preload(tmp_path, SCENARIOS, "looks-for-cuda").result
     assert (result.returncode, result.stdout.strip()) == (0, str(LIBRARY))
+
+
+@simulator_only
+def test_a_job_built_with_asan_runs_and_is_recorded(tmp_path):
+    recording = preload(tmp_path, PROGRAMS / "scenarios_asan", "fill")
+    assert (recording.result.returncode, recording.result.stderr) == (1, "")
+    assert recording.report()["verdict"]["cause"] == "capacity"
 
 
 def test_errno_dlerror_and_signals_are_the_jobs(tmp_path):

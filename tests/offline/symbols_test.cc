@@ -30,6 +30,7 @@ TEST(Operations, TheOutermostOpWithoutItsOverload) {
   EXPECT_EQ(find_op(native({"at::_ops::add__Tensor::call"})), "aten::add_");
   EXPECT_EQ(find_op(native({"at::_ops::sum_dim_IntList::call"})), "aten::sum");
   EXPECT_EQ(find_op(native({"at::_ops::to_dtype_layout::call"})), "aten::to");
+  EXPECT_EQ(find_op(native({"at::meta::structured_gelu::meta"})), "aten::gelu");
   EXPECT_EQ(find_op(native({"main"})), "");
 }
 

@@ -29,6 +29,8 @@ add_program(runtime_static_ptsz runtime_calls.c 13 LINK sim_cudart_static DEFINE
 add_program(sharing sharing.c 13 LINK sim_cuda)
 add_program(churn churn.c 13 LINK sim_cudart_static)
 add_program(scenarios scenarios.c 13 LINK sim_cudart_static)
+add_program(scenarios_asan scenarios.c 13 LINK sim_cudart_static)
+target_link_options(scenarios_asan PRIVATE -fsanitize=address)
 
 add_executable(print_stacks print_stacks.cc)
 target_link_libraries(print_stacks PRIVATE analyzer nlohmann_json::nlohmann_json)
