@@ -41,7 +41,7 @@ def test_errno_dlerror_and_signals_are_the_jobs(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("folder", ["/proc/whyoom", "/sys", "a-file/traces"])
+@pytest.mark.parametrize("folder", ["/proc/whyoom", "/proc", "a-file/traces"])
 def test_an_unwritable_folder_gets_one_line(tmp_path, folder):
     (tmp_path / "a-file").touch()
     result = preload(tmp_path, SCENARIOS, "forks", env={"WHYOOM_OUTPUT": folder}).result

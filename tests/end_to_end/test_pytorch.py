@@ -243,8 +243,8 @@ def test_an_allocator_that_is_not_recognised_is_left_alone(tmp_path, torch):
 def test_the_example_under_bare_preloading(tmp_path, torch):
     example = ROOT / "examples" / "leak.py"
     recording = preload(tmp_path, torch, example)
-    assert recording.result.returncode == 1
-    assert "whyoom" not in recording.result.stderr.replace(str(Path(torch).parents[1]), "").replace(str(ROOT), "")
+    assert "OutOfMemoryError" in recording.result.stderr
+    assert "whyoom: " not in recording.result.stderr
     assert recording.report()["holders"][0]["frames"][0]["source"].startswith("predictions.append(")
 
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import torch
 from torch import nn
@@ -151,6 +152,8 @@ def backward():
     thread.join()
     Doubled.apply(third).sum().backward()  # calls custom
     checkpoint(torch.sin, fourth, use_reentrant=True).sum().backward()  # nested backward
+    # PyTorch aborts, with or without whyoom, if Python exits before the engine's thread has dropped the last pass.
+    time.sleep(1)
 
 
 def settings():
