@@ -18,7 +18,7 @@ JOBS = ROOT / "tests" / "jobs"
 HARDWARE = bool(os.environ.get("WHYOOM_TEST_HARDWARE"))
 MIB = 1 << 20
 
-simulator_only = pytest.mark.skipif(HARDWARE, reason="needs the simulator's ledger or its small limits")
+simulator_only = pytest.mark.skipif(HARDWARE, reason="needs the simulator's ledger, limits or exact behaviour")
 hardware_only = pytest.mark.skipif(not HARDWARE, reason="the simulator cannot run this; scripts/gpu-check does")
 
 

@@ -36,6 +36,7 @@ def test_a_job_built_with_asan_runs_and_is_recorded(tmp_path):
     assert recording.report()["verdict"]["cause"] == "capacity"
 
 
+@simulator_only
 def test_errno_dlerror_and_signals_are_the_jobs(tmp_path):
     result = preload(tmp_path, SCENARIOS, "errno-and-signals").result
     assert (result.returncode, result.stderr) == (0, "")

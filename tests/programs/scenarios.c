@@ -43,7 +43,7 @@ static int crowd(const char* program, const char* scenario, size_t left_percent)
   size_t free_bytes = 0, total = 0;
   int status = 0;
   CHECK(cudaMemGetInfo(&free_bytes, &total));
-  CHECK(cudaMalloc(&block, (free_bytes - total / 100 * left_percent) / (2 * MIB) * (2 * MIB)));
+  CHECK(cudaMalloc(&block, (free_bytes - total / 100 * left_percent - 16 * MIB) / (2 * MIB) * (2 * MIB)));
   if (fork() == 0) {
     execl(program, program, scenario, NULL);
     _exit(4);
