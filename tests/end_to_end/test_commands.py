@@ -111,7 +111,7 @@ def test_run_stores_names_and_a_bare_trace_checks_build_ids(tmp_path):
     sealed, bare = record(tmp_path, program, "fill", status=1), preload(tmp_path, program, "fill")
     assert bare.report()["holders"][0]["frames"][0]["function"] == "grow"
 
-    shutil.copy2(PROGRAMS / "churn", program)
+    shutil.copy2(PROGRAMS / "driver_13", program)
     frame = sealed.report()["holders"][0]["frames"][0]
     assert (frame["function"], frame["source"]) == ("grow", "return cudaMalloc(&block, bytes);  // grows")
     result = bare.report()
