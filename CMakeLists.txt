@@ -38,8 +38,11 @@ block()
   add_subdirectory(viewer)
   add_subdirectory(cli)
   if(NOT WHYOOM_SANITIZE)
-    find_path(WHYOOM_CUDA_INCLUDE cupti.h REQUIRED
-      HINTS ${WHYOOM_CUDA_HEADERS}/13/include $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+    foreach(header cuda cupti nvml)
+      find_path(WHYOOM_${header}_INCLUDE ${header}.h REQUIRED
+        HINTS ${WHYOOM_CUDA_HEADERS}/13 $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES include extras/CUPTI/include)
+      list(APPEND WHYOOM_CUDA_INCLUDE ${WHYOOM_${header}_INCLUDE})
+    endforeach()
     add_subdirectory(recorder)
     add_subdirectory(cupti)
     add_subdirectory(interpose)

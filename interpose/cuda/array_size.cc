@@ -27,19 +27,25 @@ uint64_t bits_per_element(CUarray_format format, uint64_t channels) {
     case CU_AD_FORMAT_BC4_SNORM:
       return 4;
     case CU_AD_FORMAT_NV12:
+#if CUDA_VERSION >= 13020
     case CU_AD_FORMAT_UINT8_SEMIPLANAR_420:
     case CU_AD_FORMAT_UINT8_PLANAR_420:
+#endif
       return 12;
     case CU_AD_FORMAT_NV16:
     case CU_AD_FORMAT_YUY2:
+#if CUDA_VERSION >= 13020
     case CU_AD_FORMAT_UINT8_PACKED_422:
     case CU_AD_FORMAT_UINT8_SEMIPLANAR_422:
     case CU_AD_FORMAT_UINT8_PLANAR_422:
+#endif
       return 16;
     case CU_AD_FORMAT_P010:
     case CU_AD_FORMAT_P016:
+#if CUDA_VERSION >= 13020
     case CU_AD_FORMAT_UINT16_SEMIPLANAR_420:
     case CU_AD_FORMAT_UINT16_PLANAR_420:
+#endif
       return 24;
     case CU_AD_FORMAT_P210:
     case CU_AD_FORMAT_P216:
@@ -47,14 +53,18 @@ uint64_t bits_per_element(CUarray_format format, uint64_t channels) {
     case CU_AD_FORMAT_Y216:
     case CU_AD_FORMAT_Y410:
     case CU_AD_FORMAT_UNORM_INT_101010_2:
+#if CUDA_VERSION >= 13020
     case CU_AD_FORMAT_UINT16_SEMIPLANAR_422:
     case CU_AD_FORMAT_UINT16_PLANAR_422:
+#endif
       return 32;
     case CU_AD_FORMAT_Y416:
     case CU_AD_FORMAT_Y444_PLANAR10:
     case CU_AD_FORMAT_YUV444_16bit_SemiPlanar:
+#if CUDA_VERSION >= 13020
     case CU_AD_FORMAT_UINT16_SEMIPLANAR_444:
     case CU_AD_FORMAT_UINT16_PLANAR_444:
+#endif
       return 16 * channels;
     default:
       if (between(format, CU_AD_FORMAT_BC2_UNORM, CU_AD_FORMAT_BC7_UNORM_SRGB)) return 8;
