@@ -225,7 +225,7 @@ class Builder {
       verdict.summary = "No request had failed where the trace stops, which is before the job did.";
       return verdict;
     }
-    if (history_.ending.raised_out_of_memory() && !history_.ending.went_well()) {
+    if (history_.ending.died_of_out_of_memory()) {
       verdict.summary = "The job ended with an OutOfMemoryError, but no refused request was recorded.";
       return verdict;
     }

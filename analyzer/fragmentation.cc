@@ -120,12 +120,11 @@ class Survey {
 std::optional<Fragmentation> measure_fragmentation(const Replay& state, const Catalog& catalog, Stacks& stacks,
                                                    int device) {
   std::optional<Survey> survey;
-  const std::vector<HeapState>& heaps = state.table().heaps();
-  for (size_t id = 1; id < heaps.size(); ++id) {
-    if (catalog.heaps[id].device() != device || heaps[id].segments().empty()) continue;
+  state.for_each_heap(device, [&](uint16_t, const trace::Heap&, const HeapState& heap) {
+    if (heap.segments().empty()) return;
     if (!survey) survey.emplace(catalog, stacks);
-    survey->add_heap(heaps[id]);
-  }
+    survey->add_heap(heap);
+  });
   return survey ? std::optional(std::move(*survey).finish()) : std::nullopt;
 }
 

@@ -45,7 +45,7 @@ Holder summarise(const Line& line, bool managed, const Catalog& catalog, Stacks&
 
 std::vector<Holder> find_holders(const Replay& state, const Catalog& catalog, Stacks& stacks, int device) {
   std::map<std::tuple<uint32_t, uint32_t, uint16_t>, Sum> parts;  // by site, tensor and heap
-  for (const auto& [heap, address, block] : live_blocks(state, catalog, device)) {
+  for (const auto& [heap, address, block] : live_blocks(state, device)) {
     if (block.waiting || catalog.heaps[heap].memory() == trace::IMPORTED) continue;
     parts[{block.site, block.tensor, heap}] += {block.requested, 1};
   }

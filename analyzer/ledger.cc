@@ -5,23 +5,14 @@
 namespace whyoom {
 namespace {
 
-template <class Visit>
-void for_each_heap(const Replay& state, const Catalog& catalog, int device, const Visit& visit) {
-  const std::vector<HeapState>& heaps = state.table().heaps();
-  for (size_t id = 1; id < heaps.size(); ++id) {
-    const trace::Heap& definition = catalog.heaps[id];
-    if (definition.id() == id && definition.device() == device) visit(static_cast<uint16_t>(id), definition, heaps[id]);
-  }
-}
-
 bool takes_capacity(const trace::Heap& heap) {
   return heap.memory() != trace::MANAGED && heap.memory() != trace::IMPORTED;
 }
 
 class PoolRanges {
  public:
-  PoolRanges(const Replay& state, const Catalog& catalog, int device) {
-    for_each_heap(state, catalog, device, [&](uint16_t, const trace::Heap&, const HeapState& heap) {
+  PoolRanges(const Replay& state, int device) {
+    state.for_each_heap(device, [&](uint16_t, const trace::Heap&, const HeapState& heap) {
       for (const auto& [address, segment] : heap.segments()) ends_[address] = address + segment.size;
     });
   }
@@ -48,7 +39,7 @@ uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& cata
   uint64_t rounding = 0;
   uint64_t waiting = 0;
   std::map<std::string, uint64_t> libraries;
-  const std::vector<LiveBlock> blocks = live_blocks(state, catalog, device);
+  const std::vector<LiveBlock> blocks = live_blocks(state, device);
   std::vector<uint32_t> sites;
   for (const LiveBlock& live : blocks) {
     if (!is_pool(catalog.heaps[live.heap])) sites.push_back(live.block.site);
@@ -86,7 +77,7 @@ uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& cata
 
   uint64_t padding = 0;
   uint64_t cached = 0;
-  for_each_heap(state, catalog, device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
+  state.for_each_heap(device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
     const uint64_t spare = state.footprint(id) - std::min(state.footprint(id), heap.totals().allocated);
     if (!is_pool(definition)) (definition.memory() == trace::STREAM_ORDERED ? cached : padding) += spare;
   });
@@ -97,10 +88,10 @@ uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& cata
 
 }  // namespace
 
-std::vector<LiveBlock> live_blocks(const Replay& state, const Catalog& catalog, int device) {
-  const PoolRanges pools(state, catalog, device);
+std::vector<LiveBlock> live_blocks(const Replay& state, int device) {
+  const PoolRanges pools(state, device);
   std::vector<LiveBlock> blocks;
-  for_each_heap(state, catalog, device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
+  state.for_each_heap(device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
     for (const auto& [address, block] : heap.blocks()) {
       if (!pools.backs_pool(definition, address, block)) blocks.push_back({id, address, block});
     }

@@ -53,6 +53,17 @@ class Replay {
   // What a heap holds from the card, which its blocks' sizes may understate.
   uint64_t footprint(uint16_t heap) const { return heap < accounts_.size() ? accounts_[heap].footprint : 0; }
 
+  // Calls `visit(id, definition, state)` for each heap on `device`.
+  template <class Visit>
+  void for_each_heap(int device, const Visit& visit) const {
+    const std::vector<HeapState>& heaps = table_.heaps();
+    for (size_t id = 1; id < heaps.size(); ++id) {
+      const trace::Heap& definition = catalog_->heaps[id];
+      if (definition.id() == id && definition.device() == device)
+        visit(static_cast<uint16_t>(id), definition, heaps[id]);
+    }
+  }
+
  private:
   enum class Backing { kUnresolved, kSegments, kPages, kBlocks };
 

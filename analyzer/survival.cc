@@ -55,7 +55,7 @@ void SurvivalJudge::keep_if_largest(const RefusalAt& refusal) {
 }
 
 Refusals SurvivalJudge::finish(const Ending& ending) && {
-  const bool died_of_pool = !ending.went_well() && ending.raised_out_of_memory();
+  const bool died_of_pool = ending.died_of_out_of_memory();
   const auto precedence = [&](const RefusalAt& refusal) {
     return std::tuple(died_of_pool && !refusal.by_pool, refusal.moment.position, refusal.moment.time);
   };

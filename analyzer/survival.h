@@ -22,6 +22,7 @@ struct Ending {
   std::vector<std::string> exception_types;
 
   bool went_well() const { return status || signal ? status == 0 : launcher_succeeded.value_or(false); }
+  bool died_of_out_of_memory() const { return !went_well() && raised_out_of_memory(); }
   bool raised_out_of_memory() const;
 };
 

@@ -1,6 +1,5 @@
 #include "cli/job.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -48,9 +47,8 @@ FinishedJob run_job(const std::vector<std::string>& command) {
   sigset_t inherited_mask;
   sigprocmask(SIG_BLOCK, &signals, &inherited_mask);
   const auto inherited_child_action = signal(SIGCHLD, SIG_DFL);
-  int exec_error_pipe[2];
   FinishedJob job;
-  job.pid = pipe2(exec_error_pipe, O_CLOEXEC) == 0 ? fork() : -1;
+  job.pid = fork();
   if (job.pid < 0) {
     throw std::system_error(errno, std::generic_category(), "cannot start the job");
   }
@@ -59,13 +57,10 @@ FinishedJob run_job(const std::vector<std::string>& command) {
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
     execvp(arguments[0], arguments.data());
     const int error = errno;
-    _exit(write(exec_error_pipe[1], &error, sizeof error) > 0 && error == ENOENT ? 127 : 126);
+    sigprocmask(SIG_BLOCK, &signals, nullptr);  // a closed pipe must not change the status
+    std::cerr << "whyoom: " << inert(command[0]) << ": " << std::strerror(error) << '\n';
+    _exit(error == ENOENT ? 127 : 126);
   }
-  close(exec_error_pipe[1]);
-  int error = 0;
-  job.started = read(exec_error_pipe[0], &error, sizeof error) <= 0;
-  close(exec_error_pipe[0]);
-  if (!job.started) std::cerr << "whyoom: " << inert(command[0]) << ": " << std::strerror(error) << '\n';
 
   const int status = wait_and_relay(job.pid, signals);
   job.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;

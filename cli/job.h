@@ -12,7 +12,6 @@ struct FinishedJob {
   pid_t pid = 0;
   int status = 0;
   int signal = 0;
-  bool started = true;
 };
 
 // Passes on the signals that other processes send. A command that cannot start gets the shell's 126 or 127.

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <fstream>
 #include <utility>
+#include <vector>
 
 namespace whyoom::recorder {
 namespace {
@@ -45,24 +46,7 @@ bool names_a_secret(const std::string& name) {
   return std::ranges::any_of(kSecretWords, [&](const char* word) { return strcasestr(name.c_str(), word) != nullptr; });
 }
 
-}  // namespace
-
-std::string trace_stem() { return host_name() + ".rank" + std::to_string(rank()) + "." + std::to_string(getpid()); }
-
-void describe_process(Fields& process) {
-  using wire::Process;
-  process.add_text(Process::host, host_name());
-  process.add_uint32(Process::pid, getpid());
-  process.add_uint32(Process::parent_pid, getppid());
-  process.add_uint32(Process::rank, rank());
-  for (const std::string& argument : mask_secrets(command_line())) process.add_text(Process::command, argument);
-  for (const char* name : kRecordedVariables) {
-    if (const char* value = getenv(name)) process.add_text(Process::environment, std::string(name) + "=" + value);
-  }
-  if (const char* run = getenv("WHYOOM_RUN_ID")) process.add_text(Process::run_id, run);
-  process.add_text(Process::recorder_version, WHYOOM_VERSION);
-}
-
+// Hides the values of options named like a token, key or password, and passwords in URLs.
 std::vector<std::string> mask_secrets(std::vector<std::string> command) {
   bool value_is_secret = false;
   for (std::string& argument : command) {
@@ -85,6 +69,24 @@ std::vector<std::string> mask_secrets(std::vector<std::string> command) {
     }
   }
   return command;
+}
+
+}  // namespace
+
+std::string trace_stem() { return host_name() + ".rank" + std::to_string(rank()) + "." + std::to_string(getpid()); }
+
+void describe_process(Fields& process) {
+  using wire::Process;
+  process.add_text(Process::host, host_name());
+  process.add_uint32(Process::pid, getpid());
+  process.add_uint32(Process::parent_pid, getppid());
+  process.add_uint32(Process::rank, rank());
+  for (const std::string& argument : mask_secrets(command_line())) process.add_text(Process::command, argument);
+  for (const char* name : kRecordedVariables) {
+    if (const char* value = getenv(name)) process.add_text(Process::environment, std::string(name) + "=" + value);
+  }
+  if (const char* run = getenv("WHYOOM_RUN_ID")) process.add_text(Process::run_id, run);
+  process.add_text(Process::recorder_version, WHYOOM_VERSION);
 }
 
 }  // namespace whyoom::recorder

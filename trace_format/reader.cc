@@ -71,10 +71,7 @@ TraceFile::TraceFile(const fs::path& path)
   open_file();
   check_preamble();
   index_frames();
-  if (frames_.empty()) {
-    cut_ = true;
-    return;
-  }
+  if (frames_.empty()) return;
   trace::Chunk first;
   read_chunk(0, first);
   if (first.notes().empty() || !first.notes(0).has_process()) fail("damaged: it does not describe its process");
@@ -148,7 +145,7 @@ void TraceFile::index_frames() {
     }
     if (size > kMaxChunkBytes) fail("damaged: the chunk at byte " + std::to_string(whole_bytes_) + " is over 1 GiB");
     const uint64_t offset = whole_bytes_ + (cursor - prefix.data());
-    if (offset + size > file_bytes) return check_cut_frame(offset);
+    if (offset + size > file_bytes) return check_cut_frame({offset, size});
     frames_.push_back({offset, size});
     whole_bytes_ = offset + size;
   }
@@ -156,15 +153,12 @@ void TraceFile::index_frames() {
 }
 
 // A damaged length would pass for a cut, and hide all that follows it.
-void TraceFile::check_cut_frame(uint64_t offset) const {
-  const std::string prefix = read_bytes(whole_bytes_ + 1, protozero::max_varint_length);
-  const char* cursor = prefix.data();
-  const uint64_t claimed = protozero::decode_varint(&cursor, prefix.data() + prefix.size());
-  const std::string rest = read_bytes(offset, claimed);
+void TraceFile::check_cut_frame(Frame claimed) const {
+  const std::string rest = read_bytes(claimed.offset, claimed.size);
   const size_t actual = ZSTD_findFrameCompressedSize(rest.data(), rest.size());
   const uint32_t magic = ZSTD_MAGICNUMBER;
   const bool starts_as_frame = std::memcmp(rest.data(), &magic, std::min(rest.size(), sizeof magic)) == 0;
-  if (!starts_as_frame || (!ZSTD_isError(actual) && actual != claimed)) {
+  if (!starts_as_frame || (!ZSTD_isError(actual) && actual != claimed.size)) {
     fail("damaged: the chunk at byte " + std::to_string(whole_bytes_) + " has a wrong length");
   }
 }

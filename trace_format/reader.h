@@ -27,8 +27,6 @@ class TraceFile {
   size_t chunk_count() const { return frames_.size() + !journal_chunk_.empty(); }
   void read_chunk(size_t index, trace::Chunk& chunk) const;
 
-  // The file ends inside a chunk.
-  bool cut() const { return cut_; }
   Journal journal() const { return journal_; }
 
   // For a process that has ended: moves the journal's events into the file, then appends `notes`.
@@ -46,7 +44,7 @@ class TraceFile {
   void open_file();
   void check_preamble();
   void index_frames();
-  void check_cut_frame(uint64_t offset) const;
+  void check_cut_frame(Frame claimed) const;
   void decode(std::string_view frame, trace::Chunk& chunk, const std::string& where) const;
   void recover_journal();
 
@@ -55,7 +53,7 @@ class TraceFile {
   std::unique_ptr<Decoder> decoder_;
   std::vector<Frame> frames_;
   uint64_t whole_bytes_ = 0;  // up to the end of the last whole chunk
-  bool cut_ = false;
+  bool cut_ = false;          // the file ends inside a chunk
   trace::Process process_;
   Journal journal_ = Journal::kAbsent;
   std::filesystem::path journal_path_;

@@ -17,13 +17,17 @@ bool is_evaluation_loop(const std::vector<Frame>& frames) {
   return frames.back().function == "_PyEval_EvalFrameDefault";
 }
 
+bool is_plumbing(const Frame& frame) {
+  const Library* library = frame.is_python() ? nullptr : find_library(frame.module);
+  return library != nullptr && library->name.empty();
+}
+
 // A static runtime has private frames inside its public one.
 std::span<const Frame> outside_runtime(std::span<const Frame> stack) {
   size_t first = 0;
   std::string_view module;
   for (size_t index = 0; index < stack.size() && !stack[index].is_python(); ++index) {
-    const Library* library = find_library(stack[index].module);
-    if (library != nullptr && library->name.empty()) continue;
+    if (is_plumbing(stack[index])) continue;
     if (!module.empty() && stack[index].module != module) break;
     module = stack[index].module;
     if (is_runtime_function(stack[index].function)) first = index + 1;
@@ -33,8 +37,8 @@ std::span<const Frame> outside_runtime(std::span<const Frame> stack) {
 
 std::string library_of(const std::vector<Frame>& stack) {
   for (const Frame& frame : stack) {
+    if (is_plumbing(frame)) continue;
     const Library* library = frame.is_python() ? nullptr : find_library(frame.module);
-    if (library != nullptr && library->name.empty()) continue;
     if (library != nullptr) return std::string(library->name);
     const std::string& path = frame.is_python() ? frame.file : frame.module;
     return path.substr(path.rfind('/') + 1);
@@ -163,9 +167,7 @@ std::vector<Frame> Stacks::users_frames(const std::vector<Frame>& stack) const {
   // A job that is itself an installed package still has a line outside the framework.
   if (first == frames.end()) {
     first = std::ranges::find_if(frames, [&](const Frame& frame) {
-      const Library* library = frame.is_python() ? nullptr : find_library(frame.module);
-      return frame.is_python() ? !in_framework(frame) && !is_standard_python(frame.file)
-                               : library == nullptr || !library->name.empty();
+      return frame.is_python() ? !in_framework(frame) && !is_standard_python(frame.file) : !is_plumbing(frame);
     });
   }
   if (first != frames.end()) frames.erase(frames.begin(), first);

@@ -15,7 +15,6 @@ enum class Space : uint8_t { kPointer, kPinned, kRegistered, kArray, kHandle, kI
 struct DriverBlock {
   Space space = Space::kPointer;
   Event allocation;
-  int device = kHost;
   CUcontext context = nullptr;  // null if it outlives contexts
   int context_device = 0;
   uint16_t segment_heap = 0;  // the pool whose segment it is, if that pool does not report its own

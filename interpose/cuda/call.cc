@@ -41,7 +41,7 @@ DriverBlock Call::make_block(Space space, int device, uint16_t heap, uint64_t ad
                          .size = bytes};
   const uint16_t segment_heap =
       thread_slots.request != nullptr && device == kHost ? thread_slots.request->segment_heap : 0;
-  return {.space = space, .allocation = allocation, .device = device, .segment_heap = segment_heap};
+  return {.space = space, .allocation = allocation, .segment_heap = segment_heap};
 }
 
 void Call::refused(int device, uint16_t heap, std::optional<uint64_t> bytes) {

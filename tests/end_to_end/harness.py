@@ -45,6 +45,10 @@ def ledger(device):
     return {row["name"]: row["bytes"] for row in device["ledger"]}
 
 
+def caveats(result):
+    return [note for note in result["notes"] if not note.startswith("Read the newest run")]
+
+
 def line_of(path, comment):
     (number,) = (n for n, text in enumerate(path.read_text().splitlines(), 1) if text.endswith(f" {comment}"))
     return number

@@ -7,6 +7,7 @@ from harness import (
     MIB,
     PROGRAMS,
     ROOT,
+    caveats,
     execute,
     hardware_only,
     ledger,
@@ -86,7 +87,7 @@ def test_trace_equals_the_simulators_ledger(tmp_path, reader, way, options):
     rows = ledger(at_end["devices"][0])
     assert rows["free"] == 1024 * MIB - json.loads(truth.read_text().splitlines()[-1])["device_used"]
     assert (rows["context and code"], rows["other processes"], rows["unexplained"]) == (32 * MIB, 0, 0)
-    assert not [note for note in at_end["notes"] if not note.startswith("Read the newest run")]
+    assert not caveats(at_end)
 
 
 @simulator_only

@@ -8,6 +8,7 @@ from harness import (
     JOBS,
     MIB,
     ROOT,
+    caveats,
     execute,
     hardware_only,
     holder_at,
@@ -26,10 +27,6 @@ TWO_GPUS = ["--gpus", 2, "--memory", "2G", "--lazy-events"]
 def scenario(folder, torch, name, *, status=1, settings="", simulator=(), options=()):
     environment = {"PYTORCH_CUDA_ALLOC_CONF": settings} if settings else {}
     return record(folder, torch, SCENARIOS, name, env=environment, status=status, simulator=simulator, options=options)
-
-
-def caveats(result):
-    return [note for note in result["notes"] if not note.startswith("Read the newest run")]
 
 
 def holes(segments):

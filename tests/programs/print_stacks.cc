@@ -9,7 +9,7 @@ int main(int /*argc*/, char** argv) try {
   const History history = read_history(argv[1]);
   Stacks stacks(*history.catalog);
   nlohmann::json by_size;
-  for (const LiveBlock& live : live_blocks(history.replay_to(history.end.position), *history.catalog, 0)) {
+  for (const LiveBlock& live : live_blocks(history.replay_to(history.end.position), 0)) {
     nlohmann::json& frames = by_size[std::to_string(live.block.requested)];
     for (const Frame& frame : stacks[live.block.site].stack)
       frames.push_back({frame.file, frame.line, frame.function, frame.module});

@@ -1,17 +1,6 @@
-# Stand-ins for NVIDIA's libraries; see docs/simulator.md. This folder also builds as a project of its own.
-if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
-  cmake_minimum_required(VERSION 3.25)
-  project(whyoom_sim LANGUAGES C CXX)
-  set(CMAKE_CXX_STANDARD 20)
-  set(CMAKE_CXX_EXTENSIONS OFF)
-  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-  add_compile_options(-O2 -g1 -Wall -Wextra)
-endif()
+# Stand-ins for NVIDIA's libraries; see docs/simulator.md.
 
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
-cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
-include_directories(${root})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
@@ -123,5 +112,4 @@ endforeach()
 # The linter needs each source once.
 set_target_properties(sim_cudart11 sim_cudart12 sim_cudart_objects sim_cupti12 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-enable_testing()
 add_subdirectory(tests)

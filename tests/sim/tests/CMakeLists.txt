@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 
 # sim_test(NAME ARGUMENT...) runs scripts/sim with these arguments.
 function(sim_test name)
-  add_test(NAME sim.${name} COMMAND ${root}scripts/sim ${ARGN})
+  add_test(NAME sim.${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/sim ${ARGN})
   set_tests_properties(sim.${name} PROPERTIES LABELS sim TIMEOUT 60 ENVIRONMENT WHYOOM_BUILD=${CMAKE_BINARY_DIR})
 endfunction()
 
@@ -17,7 +17,7 @@ set_target_properties(sim_client11 sim_client12 sim_client13 PROPERTIES EXPORT_C
 add_executable(sim_tests accounting_test.cc interfaces_test.cc)
 target_link_libraries(sim_tests PRIVATE sim_cuda sim_cudart13 sim_cupti13 sim_nvml GTest::gtest_main)
 target_compile_definitions(sim_tests PRIVATE
-  SIM_CLIENT="$<TARGET_FILE:sim_client_static>" SIM_SCRIPT="${root}scripts/sim")
+  SIM_CLIENT="$<TARGET_FILE:sim_client_static>" SIM_SCRIPT="${PROJECT_SOURCE_DIR}/scripts/sim")
 add_dependencies(sim_tests sim sim_client_static)
 
 set(suite $<TARGET_FILE:sim_tests> --gtest_filter=)
