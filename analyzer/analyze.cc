@@ -5,11 +5,16 @@
 #include <algorithm>
 
 #include "analyzer/caveats.h"
+#include "analyzer/diagnosis/diagnose.h"
+#include "analyzer/fault.h"
+#include "analyzer/fixes/advise.h"
 #include "analyzer/fragmentation.h"
 #include "analyzer/holders.h"
 #include "analyzer/inputs.h"
+#include "analyzer/investigation.h"
 #include "analyzer/units.h"
 #include "analyzer/verdict.h"
+#include "importers/open.h"
 
 namespace whyoom {
 namespace {
@@ -48,9 +53,9 @@ ProcessSummary summarise(const History& history) {
 History choose_process(const std::vector<std::filesystem::path>& traces, const ReportOptions& options, Report& report) {
   std::optional<History> chosen;
   std::pair<uint64_t, uint64_t> best;
-  for (const std::filesystem::path& path : traces) {
+  for (const importers::TraceOpener& open : importers::open_inputs(traces)) {
     History history =
-        read_history(path, options.moment == MomentKind::kTime ? std::optional(options.time) : std::nullopt);
+        read_history(open(), options.moment == MomentKind::kTime ? std::optional(options.time) : std::nullopt);
     const ProcessSummary& summary = report.processes.emplace_back(summarise(history));
     if (options.rank && summary.rank != *options.rank) continue;
     const std::optional<RefusalAt>& fatal = history.refusals.fatal;
@@ -68,8 +73,12 @@ History choose_process(const std::vector<std::filesystem::path>& traces, const R
 
 class Builder {
  public:
-  Builder(const History& history, Report& report)
-      : history_(history), catalog_(*history.catalog), report_(report), stacks_(catalog_) {}
+  explicit Builder(Investigation& result)
+      : history_(result.history),
+        catalog_(*history_.catalog),
+        report_(result.report),
+        stacks_(*result.stacks),
+        moment_(result.moment) {}
 
   void build(const ReportOptions& options) {
     const Refusals& refusals = history_.refusals;
@@ -89,14 +98,15 @@ class Builder {
     const std::optional<RefusalAt>& refusal =
         report_.moment == MomentKind::kRefusal ? refusals.largest_survived : refusals.fatal;
     report_.device = options.device.value_or(refusal ? refusal->device : busiest_device(history_));
-    const Moment moment = find_moment(refusal);
+    moment_ = find_moment(refusal);
     const bool at_refusal = report_.moment == MomentKind::kFailure || report_.moment == MomentKind::kRefusal;
-    show_moment(moment, at_refusal ? std::optional(refusal->device) : std::nullopt);
+    const Replay state = history_.replay_to(moment_.position);
+    show_moment(state, moment_, at_refusal ? std::optional(refusal->device) : std::nullopt);
 
-    report_.verdict = refusals.fatal ? judge(*refusals.fatal) : judge_no_failure();
     report_.events = history_.events;
     report_.lost_events = history_.lost_events;
     report_.complete = history_.complete;
+    explain(state, options);
     for (std::string& note : list_caveats(history_)) report_.notes.push_back(std::move(note));
     for (const std::string& note : stacks_.problems()) report_.notes.push_back(note);
   }
@@ -129,8 +139,7 @@ class Builder {
     }
   }
 
-  void show_moment(const Moment& moment, std::optional<int> refusing_device) {
-    const Replay state = history_.replay_to(moment.position);
+  void show_moment(const Replay& state, const Moment& moment, std::optional<int> refusing_device) {
     report_.moment_time = moment.time;
     report_.settings = settings_at(moment.time);
     for (const auto& [ordinal, device] : history_.devices) {
@@ -197,7 +206,9 @@ class Builder {
             refusal.limit(),
             found.moment.time,
             refusal.lane(),
+            static_cast<uint16_t>(refusal.heap()),
             found.by_pool,
+            catalog_.heaps[refusal.heap()].framework(),
             refusal.call(),
             refusal.error(),
             refusal.error_name(),
@@ -205,18 +216,29 @@ class Builder {
             stacks_.with_source(refusal.site())};
   }
 
-  // The verdict is about the failure, whichever moment and device are on show.
-  Verdict judge(const RefusalAt& fatal) {
-    const bool pool_hidden = has_hidden_pool(catalog_);
-    const auto judge_scene = [&](const DeviceReport& device, const std::vector<Holder>& holders) {
-      return judge_failure({*report_.failure, device, holders, settings_at(fatal.moment.time), pool_hidden});
+  void explain(const Replay& on_show, const ReportOptions& options) {
+    const std::optional<RefusalAt>& fatal = history_.refusals.fatal;
+    const Moment moment = fatal ? fatal->moment : peak_moment();
+    const int ordinal = fatal ? fatal->device : report_.device;
+    const std::map<std::string, std::string> settings = settings_at(moment.time);
+    const auto explain_scene = [&](const Replay& state, const DeviceReport& device,
+                                   const std::vector<Holder>& holders) {
+      report_.verdict = fatal ? judge_failure({*report_.failure, device, holders, settings, has_hidden_pool(catalog_)})
+                              : judge_no_failure();
+      if (options.figures_only) return;
+      const Scene scene{history_, stacks_, moment, state, device, holders, settings};
+      diagnose(scene, report_);
+      advise(scene, report_);
+      examine_fault(scene, report_);
     };
-    if (report_.moment == MomentKind::kFailure && report_.device == fatal.device && report_.find_device(fatal.device)) {
-      return judge_scene(*report_.find_device(fatal.device), report_.holders);
+    const DeviceReport* shown = report_.find_device(ordinal);
+    if (report_.moment == (fatal ? MomentKind::kFailure : MomentKind::kPeak) && report_.device == ordinal &&
+        shown != nullptr) {
+      return explain_scene(on_show, *shown, report_.holders);
     }
-    const Replay state = history_.replay_to(fatal.moment.position);
-    return judge_scene(describe_device(state, fatal.device, fatal.moment.time, true),
-                       find_holders(state, catalog_, stacks_, fatal.device));
+    const Replay state = history_.replay_to(moment.position);
+    explain_scene(state, describe_device(state, ordinal, moment.time, fatal.has_value()),
+                  find_holders(state, catalog_, stacks_, ordinal));
   }
 
   Verdict judge_no_failure() const {
@@ -244,16 +266,33 @@ class Builder {
   const History& history_;
   const Catalog& catalog_;
   Report& report_;
-  Stacks stacks_;
+  Stacks& stacks_;
+  Moment& moment_;
 };
+
+Investigation build(History history, Report report, const ReportOptions& options) {
+  auto stacks = std::make_unique<Stacks>(*history.catalog);
+  Investigation result{std::move(history), std::move(stacks), {}, std::move(report)};
+  Builder(result).build(options);
+  return result;
+}
 
 }  // namespace
 
-Report analyze(const std::vector<std::filesystem::path>& inputs, const ReportOptions& options) {
+Investigation investigate(const std::vector<std::filesystem::path>& inputs, const ReportOptions& options) {
   Report report;
-  const History history = choose_process(expand_inputs(inputs, report.notes), options, report);
-  Builder(history, report).build(options);
-  return report;
+  History history = choose_process(expand_inputs(inputs, report.notes), options, report);
+  return build(std::move(history), std::move(report), options);
+}
+
+Investigation investigate(History history, const ReportOptions& options) {
+  Report report;
+  report.processes = {report.process = summarise(history)};
+  return build(std::move(history), std::move(report), options);
+}
+
+Report analyze(const std::vector<std::filesystem::path>& inputs, const ReportOptions& options) {
+  return investigate(inputs, options).report;
 }
 
 }  // namespace whyoom

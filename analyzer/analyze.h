@@ -13,6 +13,7 @@ struct ReportOptions {
   uint64_t time = 0;                 // for MomentKind::kTime
   std::optional<int> device;
   std::optional<uint32_t> rank;
+  bool figures_only = false;  // no diagnosis and no fixes, which cost more passes over the trace
 };
 
 // Reports the process that failed first, else the one with the highest peak. Throws InputError.

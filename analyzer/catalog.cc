@@ -35,6 +35,15 @@ bool Catalog::add(const trace::Note& note) {
     case Note::kPythonStack:
       python_stacks.add(note.python_stack());
       return true;
+    case Note::kNamedStack:
+      named_stacks.add(note.named_stack());
+      return true;
+    case Note::kLabel:
+      labels.add(note.label());
+      return true;
+    case Note::kImported:
+      imports.push_back(note.imported());
+      return true;
     case Note::kSite:
       sites.add(note.site());
       return true;

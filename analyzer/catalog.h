@@ -36,7 +36,10 @@ struct Catalog {
   Definitions<trace::NativeStack> native_stacks;
   Definitions<trace::PythonCode> python_code;
   Definitions<trace::PythonStack> python_stacks;
+  Definitions<trace::NamedStack> named_stacks;
+  Definitions<trace::Label> labels;
   Definitions<trace::Site> sites;
+  std::vector<trace::Import> imports;  // empty for a recording
   std::vector<trace::Symbols> symbols;
   std::map<std::pair<std::string, uint32_t>, std::string> source_lines;
 

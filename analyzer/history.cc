@@ -93,7 +93,7 @@ class Scanner {
       case Note::kExit:
         return on_exit(note.exit());
       default:
-        return;
+        return history_.notes.push_back({{at_, note.time()}, note});
     }
   }
 
@@ -133,9 +133,9 @@ class Scanner {
 
 }  // namespace
 
-History read_history(const std::filesystem::path& path, std::optional<uint64_t> time) {
+History read_history(std::unique_ptr<TraceFile> file, std::optional<uint64_t> time) {
   History history;
-  history.file = std::make_unique<TraceFile>(path);
+  history.file = std::move(file);
   history.catalog = std::make_unique<Catalog>();
   Scanner scanner(history, time);
   trace::Chunk chunk;
@@ -144,7 +144,7 @@ History read_history(const std::filesystem::path& path, std::optional<uint64_t> 
     try {
       scanner.scan(index, chunk);
     } catch (const InputError& error) {
-      throw InputError(path.string() + ": " + error.what());
+      throw InputError(history.file->path().string() + ": " + error.what());
     }
   }
   scanner.finish();

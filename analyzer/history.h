@@ -30,6 +30,11 @@ struct TimedSetting {
   trace::Setting setting;
 };
 
+struct NoteAt {
+  Moment moment;
+  trace::Note note;
+};
+
 struct History {
   std::unique_ptr<TraceFile> file;
   std::unique_ptr<Catalog> catalog;
@@ -38,6 +43,7 @@ struct History {
   std::vector<TimedSetting> settings;
   std::set<std::string> warnings;
   std::map<uint32_t, trace::Audit> audits;  // the first disagreement of each heap
+  std::vector<NoteAt> notes;                // those that have no other place here, in order
   Ending ending;
   Refusals refusals;
   Moment end;  // before teardown
@@ -52,6 +58,6 @@ struct History {
 };
 
 // `time` is a moment to find on the way.
-History read_history(const std::filesystem::path& path, std::optional<uint64_t> time = std::nullopt);
+History read_history(std::unique_ptr<TraceFile> file, std::optional<uint64_t> time = std::nullopt);
 
 }  // namespace whyoom

@@ -10,8 +10,14 @@ std::string Frame::location() const {
   const auto base_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
   if (!file.empty() && line != 0) return fmt::format("{}:{}", base_name(file), line);
   if (is_python()) return fmt::format("{} in {}", function, base_name(file));
+  if (module == kUnknownModule) return function;
   const std::string place = fmt::format("{}+{:#x}", base_name(module), offset);
   return function.empty() ? place : fmt::format("{} ({})", function, place);
+}
+
+std::string Attribution::location() const {
+  if (!frames.empty()) return frames.front().location();
+  return !placeholder.empty() ? placeholder : !op.empty() ? op : "an unknown line";
 }
 
 std::optional<int64_t> Ledger::bytes(RowKind kind) const {

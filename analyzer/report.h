@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,9 @@
 #include "trace_format/live_table.h"
 
 namespace whyoom {
+
+// The module of a native frame that was imported as text.
+inline constexpr char kUnknownModule[] = "[native]";
 
 struct Frame {
   std::string function;
@@ -31,8 +35,11 @@ struct Attribution {
   std::string op;
   std::string autograd_node;
   std::string library;
+  std::string function;     // the compiled function that was running
+  std::string module_path;  // of the nn.Module
+  std::string placeholder;  // why there is no stack
 
-  std::string location() const { return frames.empty() ? "an unknown line" : frames.front().location(); }
+  std::string location() const;
 };
 
 struct Shape {
@@ -161,7 +168,9 @@ struct RefusedRequest {
   uint64_t limit = 0;
   uint64_t time = 0;
   uint32_t lane = 0;
+  uint16_t heap = 0;
   bool by_pool = false;
+  std::string framework;  // whose pool refused
   std::string call;
   uint32_t error = 0;
   std::string error_name;
@@ -184,10 +193,12 @@ enum class Cause {
 struct Verdict {
   Cause cause = Cause::kUndetermined;
   bool out_of_memory = false;  // as opposed to a request that failed for another reason
+  std::string pattern;         // what filled the memory, as docs/causes.md names it
   std::string summary;
   std::optional<Frame> line;  // the one that the summary blames
   std::vector<std::string> evidence;
   std::vector<std::string> fixes;
+  std::vector<std::string> wont_help;
 };
 
 struct ProcessSummary {
@@ -211,6 +222,10 @@ struct FrameworkInfo {
 
 enum class MomentKind { kFailure, kRefusal, kPeak, kEnd, kTime };
 
+struct Diagnosis;
+struct Remedies;
+struct KernelFault;
+
 struct Report {
   ProcessSummary process;
   std::vector<ProcessSummary> processes;
@@ -218,6 +233,9 @@ struct Report {
   std::map<std::string, std::string> settings;
 
   Verdict verdict;
+  std::shared_ptr<const Diagnosis> diagnosis;
+  std::shared_ptr<const Remedies> remedies;
+  std::shared_ptr<const KernelFault> fault;
   std::optional<RefusedRequest> failure;
   uint64_t survived_count = 0;
   std::optional<RefusedRequest> largest_survived;

@@ -90,7 +90,6 @@ class Judge {
       summary += fmt::format(" {} holds {}.", top->where.location(), format_bytes(top->bytes));
       blame(top->where);
     }
-    verdict_.fixes.emplace_back("Pin less host memory, or give the job more RAM or a higher lock limit (ulimit -l).");
     return conclude(Cause::kPinnedHost, summary);
   }
 
@@ -107,7 +106,6 @@ class Judge {
     const uint64_t usable = total_ - (context <= kUsualContext ? std::min(context, total_) : 0);
     if (total_ == 0 || requested_ <= usable) return false;
     blame(request_.where);
-    verdict_.fixes.push_back(fmt::format("Make the request at {} smaller, or split it.", request_.where.location()));
     return conclude(
         Cause::kOversizedRequest,
         fmt::format("{} asks for {} at once, and even the empty card has only {}.", request_.where.location(),
@@ -121,9 +119,6 @@ class Judge {
     if (request_.limit == 0 || held + growth_ <= request_.limit || !free_is_known() || free_ < growth_) return false;
     verdict_.evidence.push_back(
         fmt::format("The pool held {} and needed {} more.", format_bytes(held), format_bytes(growth_)));
-    const uint64_t hundredths = (held + growth_) / std::max<uint64_t>(total_ / 100, 1) + 1;
-    verdict_.fixes.push_back(fmt::format("Raise or remove the memory fraction. This request alone needs {:.2f}.",
-                                         static_cast<double>(std::min<uint64_t>(hundredths, 100)) / 100));
     return conclude(Cause::kConfiguredLimit,
                     fmt::format("The job capped its own pool at {}, while {} of the card was free.",
                                 of_card(request_.limit), format_bytes(free_)));
@@ -148,7 +143,6 @@ class Judge {
       verdict_.evidence.push_back(
           fmt::format("Process {} holds {}.", neighbours[index].pid, format_bytes(neighbours[index].bytes)));
     }
-    verdict_.fixes.emplace_back("Stop them, or choose another GPU with CUDA_VISIBLE_DEVICES.");
     return conclude(Cause::kOtherProcess, fmt::format("Other processes hold {}.", of_card(others)));
   }
 
@@ -156,11 +150,6 @@ class Judge {
     if (request_.by_pool || !device_.pool) return false;
     show_shortfall();
     blame(request_.where);
-    const uint64_t holes = row(RowKind::kHoles);
-    if (holes >= (request_.requested ? shortfall_ : total_ / 100 * kShareOfPoolPercent)) {
-      verdict_.fixes.push_back(fmt::format("Call torch.cuda.empty_cache() before {}: up to {} of the pool is idle.",
-                                           request_.where.location(), format_bytes(holes)));
-    }
     return conclude(Cause::kOutsideAllocator,
                     fmt::format("{} needed memory outside the framework's pool, which held {}.",
                                 request_.requested ? request_.where.library : request_.call,
@@ -196,8 +185,6 @@ class Judge {
     const uint64_t usable = own_lane != map.largest_hole_by_lane.end() ? own_lane->second : 0;
     if (map.largest_hole >= requested_ && usable < requested_) {
       summary += " Those that fit belong to another stream or a private pool.";
-    } else if (!map.expandable && !setting_contains("expandable_segments:True")) {
-      verdict_.fixes.push_back(fmt::format("Try adding expandable_segments:True to {}.", settings_variable()));
     }
     if (!map.pins.empty() && map.pins.front().frame) {
       const Pin& pin = map.pins.front();
@@ -238,17 +225,6 @@ class Judge {
       summary += fmt::format(" Its context, with code and kernels' local memory, holds {}.", of_card(context));
     }
     return conclude(Cause::kCapacity, summary);
-  }
-
-  bool setting_contains(std::string_view text) const {
-    return std::ranges::any_of(scene_.settings,
-                               [&](const auto& setting) { return setting.second.find(text) != std::string::npos; });
-  }
-  // PyTorch ignores the second when the first is set.
-  const char* settings_variable() const {
-    const bool second_in_force =
-        scene_.settings.contains("PYTORCH_ALLOC_CONF") && !scene_.settings.contains("PYTORCH_CUDA_ALLOC_CONF");
-    return second_in_force ? "PYTORCH_ALLOC_CONF" : "PYTORCH_CUDA_ALLOC_CONF";
   }
 
   const FailureScene& scene_;

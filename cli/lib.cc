@@ -1,6 +1,7 @@
-#include <iostream>
+#include "cli/lib.h"
 
-#include "cli/commands.h"
+#include "cli/command.h"
+#include "cli/output.h"
 #include "trace_format/input_error.h"
 
 namespace whyoom::cli {
@@ -12,9 +13,21 @@ std::filesystem::path library_path() {
   return library;
 }
 
-int lib() {
-  std::cout << library_path().string() << '\n';
-  return 0;
-}
+namespace {
+
+class Lib : public Command {
+ public:
+  Usage usage() override {
+    return {"lib", "Print the path of the library, for LD_PRELOAD", {}, {"LD_PRELOAD=$(whyoom lib) python train.py"}};
+  }
+  int run() override {
+    print(library_path().string() + '\n');
+    return 0;
+  }
+};
+
+const Registered<Lib> registered;
+
+}  // namespace
 
 }  // namespace whyoom::cli

@@ -11,8 +11,10 @@
 #include "analyzer/analyze.h"
 #include "analyzer/inputs.h"
 #include "analyzer/seal.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/job.h"
+#include "cli/lib.h"
+#include "cli/output.h"
 #include "trace_format/reader.h"
 #include "viewer/terminal.h"
 #include "viewer/text.h"
@@ -96,25 +98,44 @@ std::string shell_word(const std::string& text) {
 void print_verdict(const std::vector<fs::path>& traces) {
   const Report report = analyze(traces, {});
   const fs::path trace = fs::proximate(report.process.trace);
-  std::cerr << "\nwhyoom: " << render_text(report, {.verdict_only = true}) << "\nMore: whyoom report "
+  std::cerr << "\nwhyoom: " << render_verdict(report, style_for(STDERR_FILENO)) << "\nMore: whyoom report "
             << inert(shell_word(trace)) << '\n';
 }
 
-}  // namespace
+class Run : public Command {
+ public:
+  Usage usage() override {
+    return {
+        "run",
+        "Record a job, and say why it ran out of memory if it fails",
+        {{"-o,--output", &output_, "DIR", "Folder for the traces (default: whyoom-traces)", false, {}, "WHYOOM_OUTPUT"},
+         {"--cupti", &cupti_, "", "Also record, through CUPTI, calls that pass no wrapper"}},
+        {"whyoom run -- python train.py --batch 64", "whyoom run -- torchrun --nproc-per-node 8 train.py"},
+        &command_};
+  }
+  int run() override;
 
-int run(const RunArguments& arguments) {
-  if (arguments.command.empty()) throw InputError("run needs a command, as in: whyoom run -- python train.py");
-  if (arguments.command[0].starts_with('-')) throw InputError("run has no option " + arguments.command[0]);
-  const fs::path folder = fs::absolute(arguments.output);
+ private:
+  std::string output_ = "whyoom-traces";
+  bool cupti_ = false;
+  std::vector<std::string> command_;
+};
+
+const Registered<Run> registered;
+
+int Run::run() {
+  if (command_.empty()) throw InputError("run needs a command, as in: whyoom run -- python train.py");
+  if (command_[0].starts_with('-')) throw InputError("run has no option " + command_[0]);
+  const fs::path folder = fs::absolute(output_);
   std::random_device random;
   const std::string run_id = fmt::format("{:08x}{:08x}", random(), random());
   preload_library();
   setenv("WHYOOM_OUTPUT", folder.c_str(), 1);
   setenv("WHYOOM_RUN_ID", run_id.c_str(), 1);
-  if (arguments.cupti) setenv("WHYOOM_CUPTI", "1", 1);
+  if (cupti_) setenv("WHYOOM_CUPTI", "1", 1);
 
   const std::set<fs::path> older = traces_in(folder);
-  const FinishedJob job = run_job(arguments.command);
+  const FinishedJob job = run_job(command_);
   try {
     const std::vector<fs::path> traces = finish_traces(folder, older, run_id, job);
     if (!traces.empty() && (job.status != 0 || job.signal != 0)) print_verdict(traces);
@@ -124,4 +145,5 @@ int run(const RunArguments& arguments) {
   return end_as(job);
 }
 
+}  // namespace
 }  // namespace whyoom::cli

@@ -1,9 +1,5 @@
-add_library(interpose SHARED
-  dlsym_${CMAKE_SYSTEM_PROCESSOR}.S loader_hooks.cc profiler_hooks.cc patch.cc
-  cuda/array_size.cc cuda/blocks.cc cuda/call_table.cc cuda/call.cc cuda/ways_in.cc
-  frameworks/pytorch/autograd.cc frameworks/pytorch/device_pool.cc frameworks/pytorch/install.cc
-  frameworks/pytorch/pinned_pool.cc frameworks/pytorch/request.cc frameworks/pytorch/settings.cc
-  frameworks/pytorch/shapes.cc)
+folder_sources(sources)
+add_library(interpose SHARED ${sources})
 target_link_libraries(interpose PRIVATE cupti recorder)
 
 # The job may need a newer libstdc++ than this machine's, and its exceptions must unwind with its own libgcc.

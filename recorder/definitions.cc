@@ -44,12 +44,13 @@ uint32_t define_encoded(uint32_t body, const std::string& fields) {
   return id;
 }
 
-uint16_t heap_id(int device, Memory memory, std::string_view framework) {
+uint16_t heap_id(int device, Memory memory, std::string_view framework, std::string_view name) {
   if (device != kHost) describe_device(device);
   return define(wire::Note::heap, [&](Fields& heap) {
     heap.add_sint32(wire::Heap::device, device);
     heap.add_enum(wire::Heap::memory, static_cast<int>(memory));
     heap.add_text(wire::Heap::framework, framework);
+    heap.add_text(wire::Heap::name, name);
   });
 }
 

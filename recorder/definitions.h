@@ -20,6 +20,6 @@ uint32_t define(uint32_t body, const Fill& fill) {
 }
 
 // Describes the device too, at its first use. `framework` is empty at the driver layer.
-uint16_t heap_id(int device, Memory memory, std::string_view framework = {});
+uint16_t heap_id(int device, Memory memory, std::string_view framework = {}, std::string_view name = {});
 
 }  // namespace whyoom::recorder

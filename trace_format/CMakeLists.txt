@@ -8,7 +8,7 @@ add_custom_command(
   DEPENDS trace.proto)
 
 # The job links only the objects that it uses, so the reader and libprotobuf stay out of it.
-add_library(trace_format STATIC
-  chunk_writer.cc journal.cc live_table.cc reader.cc ${generated}/trace_format/trace.pb.cc)
+folder_sources(sources)
+add_library(trace_format STATIC ${sources} ${generated}/trace_format/trace.pb.cc)
 target_include_directories(trace_format SYSTEM PUBLIC ${generated})
 target_link_libraries(trace_format PUBLIC ${ZSTD_ARCHIVE})

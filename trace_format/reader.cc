@@ -66,9 +66,11 @@ struct TraceFile::Decoder {
   std::string buffer;
 };
 
-TraceFile::TraceFile(const fs::path& path)
-    : path_(path), file_(nullptr, fclose), decoder_(std::make_unique<Decoder>()) {
-  open_file();
+TraceFile::TraceFile(const fs::path& path) : TraceFile(path, {nullptr, fclose}) {}
+
+TraceFile::TraceFile(const fs::path& path, OwnedFile file)
+    : path_(path), file_(std::move(file)), decoder_(std::make_unique<Decoder>()) {
+  if (!file_) open_file();
   check_preamble();
   index_frames();
   if (frames_.empty()) return;

@@ -11,6 +11,8 @@
 
 namespace whyoom {
 
+using OwnedFile = std::unique_ptr<FILE, int (*)(FILE*)>;
+
 // A trace file, followed by whatever its journal still holds. Bad input throws InputError.
 class TraceFile {
  public:
@@ -18,6 +20,8 @@ class TraceFile {
 
   // "-" is standard input.
   explicit TraceFile(const std::filesystem::path& path);
+  // Reads `file`, a regular file, and calls it `path`.
+  TraceFile(const std::filesystem::path& path, OwnedFile file);
   ~TraceFile();
   TraceFile(const TraceFile&) = delete;
   TraceFile& operator=(const TraceFile&) = delete;
@@ -49,7 +53,7 @@ class TraceFile {
   void recover_journal();
 
   std::filesystem::path path_;
-  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  OwnedFile file_;
   std::unique_ptr<Decoder> decoder_;
   std::vector<Frame> frames_;
   uint64_t whole_bytes_ = 0;  // up to the end of the last whole chunk

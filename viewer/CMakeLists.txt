@@ -1,2 +1,3 @@
-add_library(viewer STATIC json.cc names.cc terminal.cc text.cc)
-target_link_libraries(viewer PUBLIC analyzer PRIVATE nlohmann_json::nlohmann_json)
+folder_sources(sources)
+add_library(viewer STATIC ${sources})
+target_link_libraries(viewer PUBLIC analyzer nlohmann_json::nlohmann_json)

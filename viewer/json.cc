@@ -1,47 +1,14 @@
 #include "viewer/json.h"
 
-#include <nlohmann/json.hpp>
-
+#include "viewer/json_values.h"
 #include "viewer/names.h"
+#include "viewer/sections/diagnosis.h"
+#include "viewer/sections/fault.h"
+#include "viewer/sections/remedies.h"
 
 namespace whyoom {
-namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int kSchema = 1;
 constexpr size_t kGroupsListed = 32;
-
-Json to_json(const std::string& text) { return text.empty() ? Json() : Json(text); }
-Json to_json(std::integral auto number) { return number; }
-double seconds(std::integral auto microseconds) { return static_cast<double>(microseconds) / 1e6; }
-
-Json to_json(const Frame& frame);
-Json to_json(const Fragmentation& map);
-Json to_json(const RefusedRequest& request);
-Json to_json(const PinningBlock& block);
-Json to_json(const SegmentView& segment);
-Json to_json(const Pin& pin);
-Json to_json(const LedgerRow& row);
-Json to_json(const Neighbour& process);
-Json to_json(const BlockGroup& group);
-Json to_json(const Holder& holder);
-Json to_json(const DeviceReport& device);
-Json to_json(const Figures& figures);
-Json to_json(const ProcessSummary& process);
-Json to_json(const FrameworkInfo& framework);
-
-template <class T>
-Json to_json(const std::optional<T>& value) {
-  return value ? to_json(*value) : Json();
-}
-
-template <class T>
-Json to_json(const std::vector<T>& items, size_t most = SIZE_MAX) {
-  Json array = Json::array();
-  for (size_t index = 0; index < std::min(items.size(), most); ++index) array.push_back(to_json(items[index]));
-  return array;
-}
 
 Json to_json(const Frame& frame) {
   Json json{{"file", frame.file.empty() ? frame.module : frame.file},
@@ -57,7 +24,7 @@ void add_shape(Json& json, const std::optional<Shape>& shape) {
   json["shape"] = shape ? Json(shape->extents) : Json();
 }
 
-Json to_json(const Totals& totals) {
+static Json to_json(const Totals& totals) {
   return {{"requested_bytes", totals.requested},
           {"allocated_bytes", totals.allocated},
           {"reserved_bytes", totals.reserved}};
@@ -179,36 +146,40 @@ Json to_json(const FrameworkInfo& framework) {
           {"followed", framework.followed}};
 }
 
-}  // namespace
-
-std::string render_json(const Report& report) {
+Json to_json(const Report& report) {
   const Verdict& verdict = report.verdict;
-  const Json json{
-      {"schema", kSchema},
-      {"verdict",
-       {{"cause", name_of(verdict.cause)},
-        {"pattern", nullptr},
-        {"summary", verdict.summary},
-        {"evidence", verdict.evidence},
-        {"fixes", verdict.fixes}}},
-      {"failure", to_json(report.failure)},
-      {"survived", {{"count", report.survived_count}, {"largest", to_json(report.largest_survived)}}},
-      {"moment",
-       {{"at", name_of(report.moment)},
-        {"time", seconds(report.moment_time)},
-        {"device", report.device == kHost ? Json() : Json(report.device)}}},
-      {"devices", to_json(report.devices)},
-      {"pinned_host", to_json(report.host)},
-      {"holders", to_json(report.holders)},
-      {"peak_holders", to_json(report.peak_holders)},
-      {"process", to_json(report.process)},
-      {"processes", to_json(report.processes)},
-      {"frameworks", to_json(report.frameworks)},
-      {"settings", report.settings},
-      {"trace", {{"events", report.events}, {"lost_events", report.lost_events}, {"complete", report.complete}}},
-      {"notes", report.notes}};
-  // ASCII, so that no control character from the job reaches a terminal.
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+  Json json{{"schema", kJsonSchema},
+            {"verdict",
+             {{"cause", name_of(verdict.cause)},
+              {"pattern", to_json(verdict.pattern)},
+              {"summary", verdict.summary},
+              {"evidence", verdict.evidence},
+              {"fixes", verdict.fixes},
+              {"wont_help", verdict.wont_help}}},
+            {"failure", to_json(report.failure)},
+            {"survived", {{"count", report.survived_count}, {"largest", to_json(report.largest_survived)}}},
+            {"moment",
+             {{"at", name_of(report.moment)},
+              {"time", seconds(report.moment_time)},
+              {"device", report.device == kHost ? Json() : Json(report.device)}}},
+            {"devices", to_json(report.devices)},
+            {"pinned_host", to_json(report.host)},
+            {"holders", to_json(report.holders)},
+            {"peak_holders", to_json(report.peak_holders)},
+            {"process", to_json(report.process)},
+            {"processes", to_json(report.processes)},
+            {"frameworks", to_json(report.frameworks)},
+            {"settings", report.settings},
+            {"trace", {{"events", report.events}, {"lost_events", report.lost_events}, {"complete", report.complete}}},
+            {"notes", report.notes}};
+  add_diagnosis(json, report);
+  add_remedies(json, report);
+  add_fault(json, report);
+  return json;
 }
+
+std::string dump_json(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n"; }
+
+std::string render_json(const Report& report) { return dump_json(to_json(report)); }
 
 }  // namespace whyoom

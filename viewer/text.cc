@@ -8,7 +8,8 @@
 
 #include "analyzer/units.h"
 #include "viewer/names.h"
-#include "viewer/terminal.h"
+#include "viewer/sections/diagnosis.h"
+#include "viewer/sections/fault.h"
 
 namespace whyoom {
 namespace {
@@ -18,22 +19,6 @@ constexpr size_t kPeakHoldersShown = 3;
 constexpr size_t kPinsShown = 3;
 constexpr size_t kCallersShown = 8;
 constexpr size_t kProcessesShown = 8;
-constexpr int kBarCells = 40;
-
-template <class T>
-std::span<const T> first(const std::vector<T>& items, size_t most) {
-  return std::span(items).first(std::min(items.size(), most));
-}
-
-std::string bar(int64_t bytes, uint64_t total) {
-  constexpr const char* kEighths[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
-  if (bytes <= 0 || total == 0) return {};
-  const double share = std::min(static_cast<double>(bytes) / static_cast<double>(total), 1.0);
-  const int eighths = std::max(static_cast<int>(share * kBarCells * 8), 1);
-  std::string text = "  ";
-  for (int cell = 0; cell < eighths / 8; ++cell) text += "█";
-  return text + kEighths[eighths % 8];
-}
 
 std::string describe_work(const std::optional<Shape>& shape, const std::string& op, const std::string& node,
                           const std::string& library) {
@@ -83,17 +68,21 @@ std::string describe_place(const DeviceReport* device, int ordinal) {
                                                    : fmt::format("GPU {} ({})", ordinal, device->name);
 }
 
-class Page {
+class ReportPage : public Page {
  public:
-  Page(const Report& report, const TextStyle& style)
-      : report_(report), style_(style), device_(report.find_device(report.device)) {}
+  ReportPage(const Report& report, const TextStyle& style)
+      : Page(style), report_(report), device_(report.find_device(report.device)) {}
 
-  std::string render() && {
+  void answer() {
+    print_fault(*this, report_);
     headline();
     verdict();
-    if (style_.verdict_only) return std::move(text_);
+  }
+
+  void details() {
     if (device_ != nullptr) ledger(*device_);
     holders("Held by", report_.holders, kHoldersShown);
+    print_diagnosis(*this, report_);
     if (device_ != nullptr && device_->fragmentation) holes(*device_->fragmentation);
     if (report_.failure) request("The failed request", *report_.failure);
     if (report_.largest_survived) {
@@ -104,23 +93,9 @@ class Page {
     other_devices();
     processes();
     footer();
-    return std::move(text_);
   }
 
  private:
-  // Every line goes through here, so no text from the job can reach the terminal raw.
-  template <class... Arguments>
-  void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-    std::string text = inert(fmt::format(format, std::forward<Arguments>(arguments)...));
-    text.erase(text.find_last_not_of(' ') + 1);
-    text_ += text + '\n';
-  }
-  void gap() { text_ += '\n'; }
-
-  void source(const Frame& frame) {
-    if (!frame.source.empty()) line("{:>6} |  {}", frame.line, frame.source);
-  }
-
   void headline() {
     const std::string rank = report_.processes.size() > 1
                                  ? fmt::format(" in rank {}, pid {},", report_.process.rank, report_.process.pid)
@@ -152,6 +127,7 @@ class Page {
     if (verdict.line) source(*verdict.line);
     for (const std::string& evidence : verdict.evidence) line("{}", evidence);
     for (const std::string& fix : verdict.fixes) line("Fix: {}", fix);
+    for (const std::string& useless : verdict.wont_help) line("Won't help: {}", useless);
   }
 
   std::string moment() const {
@@ -178,8 +154,9 @@ class Page {
     for (const LedgerRow& row : device.ledger.rows) width = std::max(width, row.bytes != 0 ? row.name.size() : 0);
     for (const LedgerRow& row : device.ledger.rows) {
       if (row.bytes == 0 && row.kind != RowKind::kFree) continue;
-      line("  {:<{}}  {:>9}  {:>4}{}", row.name, width, format_signed_bytes(row.bytes),
-           row.bytes >= 0 ? format_share(row.bytes, total) : "", style_.bars ? bar(row.bytes, total) : "");
+      const std::string figures = fmt::format("  {:<{}}  {:>9}  {:>4}", row.name, width, format_signed_bytes(row.bytes),
+                                              row.bytes >= 0 ? format_share(row.bytes, total) : "");
+      Page::row({{figures}, bar(row.bytes, total, figures.size())});
     }
     if (!device.ledger.unknown.empty())
       line("  Not measured, and so in unexplained: {}.", fmt::join(device.ledger.unknown, "; "));
@@ -278,13 +255,22 @@ class Page {
   }
 
   const Report& report_;
-  const TextStyle& style_;
   const DeviceReport* device_;
-  std::string text_;
 };
 
 }  // namespace
 
-std::string render_text(const Report& report, const TextStyle& style) { return Page(report, style).render(); }
+std::string render_verdict(const Report& report, const TextStyle& style) {
+  ReportPage page(report, style);
+  page.answer();
+  return std::move(page).finish();
+}
+
+std::string render_text(const Report& report, const TextStyle& style) {
+  ReportPage page(report, style);
+  page.answer();
+  page.details();
+  return std::move(page).finish();
+}
 
 }  // namespace whyoom

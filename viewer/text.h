@@ -1,16 +1,11 @@
 #pragma once
 
-#include <string>
-
-#include "analyzer/report.h"
+#include "viewer/page.h"
 
 namespace whyoom {
 
-struct TextStyle {
-  bool bars = false;
-  bool verdict_only = false;
-};
-
 std::string render_text(const Report& report, const TextStyle& style);
+// The first lines of that alone.
+std::string render_verdict(const Report& report, const TextStyle& style);
 
 }  // namespace whyoom

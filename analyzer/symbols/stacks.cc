@@ -35,6 +35,27 @@ std::span<const Frame> outside_runtime(std::span<const Frame> stack) {
   return stack.subspan(first);
 }
 
+void append_named(const trace::NamedStack& stack, std::vector<Frame>& frames) {
+  const int count = std::min({stack.function_size(), stack.file_size(), stack.line_size(), stack.is_native_size()});
+  for (int index = 0; index < count; ++index) {
+    frames.push_back({stack.function(index),
+                      stack.file(index),
+                      stack.line(index),
+                      stack.is_native(index) ? kUnknownModule : "",
+                      0,
+                      {}});
+  }
+}
+
+void add_label(const trace::Label& label, Attribution& where) {
+  for (auto [field, text] : {std::pair(&where.op, &label.op()),
+                             {&where.function, &label.function()},
+                             {&where.module_path, &label.module_path()},
+                             {&where.placeholder, &label.placeholder()}}) {
+    if (field->empty()) *field = *text;
+  }
+}
+
 std::string library_of(const std::vector<Frame>& stack) {
   for (const Frame& frame : stack) {
     if (is_plumbing(frame)) continue;
@@ -155,7 +176,7 @@ bool Stacks::in_framework(const Frame& frame) const {
 
 bool Stacks::is_users(const Frame& frame) const {
   if (frame.is_python()) return !is_installed_python(frame.file) && !in_framework(frame);
-  return find_library(frame.module) == nullptr && !is_system_source(frame.file);
+  return frame.module != kUnknownModule && find_library(frame.module) == nullptr && !is_system_source(frame.file);
 }
 
 std::vector<Frame> Stacks::users_frames(const std::vector<Frame>& stack) const {
@@ -178,10 +199,14 @@ const Attribution& Stacks::operator[](uint32_t site) {
   if (const auto known = resolved_.find(site); known != resolved_.end()) return known->second;
   prepare({&site, 1});
   Attribution where;
-  for (const trace::Site* link : with_origins(site)) append_merged(*link, where.stack);
+  for (const trace::Site* link : with_origins(site)) {
+    append_merged(*link, where.stack);
+    append_named(catalog_.named_stacks[link->named_stack()], where.stack);
+    add_label(catalog_.labels[link->label()], where);
+  }
   for (Frame& frame : where.stack) frame.users = is_users(frame);
   where.frames = users_frames(where.stack);
-  where.op = find_op(where.stack);
+  if (where.op.empty()) where.op = find_op(where.stack);
   where.autograd_node = find_autograd_node(where.stack);
   where.library = library_of(where.stack);
   return resolved_[site] = std::move(where);

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 JOB = {"trace_format", "recorder"}
-OFFLINE = {"trace_format", "analyzer"}
+OFFLINE = {"trace_format", "importers", "analyzer"}
 MAY_INCLUDE = {
     "trace_format": {"trace_format"},
     "recorder": JOB,
     "cupti": JOB | {"cupti"},
     "interpose": JOB | {"cupti", "interpose"},
+    "importers": {"trace_format", "importers"},
+    "attach": {"trace_format", "attach"},
     "analyzer": OFFLINE,
     "viewer": OFFLINE | {"viewer"},
-    "cli": OFFLINE | {"viewer", "cli"},
+    "cli": OFFLINE | {"viewer", "attach", "cli"},
 }
 CUDA_HEADER = re.compile(r"cuda|cupti|nvml|generated_cuda|driver_types")
 PROTOBUF_HEADER = re.compile(r"google/protobuf/|trace_format/(reader|trace\.pb)\.h")

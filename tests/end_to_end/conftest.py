@@ -1,37 +1,60 @@
 import importlib
+import os
 import sys
+from pathlib import Path
 
 import pytest
 from harness import ROOT, execute, interpreter
 
+# Each is a fixture that gives a python, once for every time that its option is given.
+FRAMEWORKS = {
+    "torch": "--frameworks",
+    "tensorflow": "--frameworks",
+    "jax": "--matrix",
+    "cupy": "--matrix",
+    "old_torch": "--matrix",
+    "old_tensorflow": "--matrix",
+}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--torch", action="append", default=[], help="a name for scripts/framework, or a python")
-    parser.addoption("--old-torch", help="the same, for a version before 2.2")
-    parser.addoption("--python", action="append", default=[], help="the same, for the stack tests")
+    for name in [*FRAMEWORKS, "python"]:
+        option = "--" + name.replace("_", "-")
+        parser.addoption(option, action="append", default=[], help="a name for scripts/framework, or a python")
+    parser.addoption("--matrix", action="store_true", help="run the long tests, at their full length")
 
 
 def pytest_generate_tests(metafunc):
-    if "torch" in metafunc.fixturenames:
-        absent = pytest.param(None, marks=pytest.mark.skip(reason="PyTorch runs under scripts/test --frameworks"))
-        metafunc.parametrize("torch", metafunc.config.getoption("torch") or [absent], indirect=True)
+    for name, level in FRAMEWORKS.items():
+        if name in metafunc.fixturenames:
+            absent = pytest.param(None, marks=pytest.mark.skip(reason=f"{name} runs under scripts/test {level}"))
+            metafunc.parametrize(name, metafunc.config.getoption(name) or [absent], indirect=True)
     if "python" in metafunc.fixturenames:
         metafunc.parametrize("python", [sys.executable, *metafunc.config.getoption("python")], indirect=True)
 
 
-@pytest.fixture
-def torch(request):
-    return interpreter(request.param)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("matrix") and not config.getoption("matrix"):
+            item.add_marker(pytest.mark.skip(reason="long; runs under scripts/test --matrix"))
 
 
-@pytest.fixture
-def old_torch(request):
-    return interpreter(request.config.getoption("old_torch") or pytest.skip("runs under scripts/test --matrix"))
+def environment_fixture(name):
+    return pytest.fixture(scope="session", name=name)(lambda request: interpreter(request.param))
 
 
-@pytest.fixture
-def python(request):
-    return interpreter(request.param)
+globals().update({f"{name}_fixture": environment_fixture(name) for name in [*FRAMEWORKS, "python"]})
+
+
+@pytest.fixture(scope="session")
+def matrix(request):
+    return request.config.getoption("matrix")
+
+
+@pytest.fixture(scope="session")
+def cases():
+    folder = Path(os.environ.get("WHYOOM_TEST_CASES", "/nonexistent"))
+    return folder if folder.is_dir() else pytest.skip("WHYOOM_TEST_CASES names no folder of real logs and recordings")
 
 
 @pytest.fixture(scope="session")

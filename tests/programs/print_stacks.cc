@@ -6,7 +6,7 @@
 
 int main(int /*argc*/, char** argv) try {
   using namespace whyoom;
-  const History history = read_history(argv[1]);
+  const History history = read_history(std::make_unique<TraceFile>(argv[1]));
   Stacks stacks(*history.catalog);
   nlohmann::json by_size;
   for (const LiveBlock& live : live_blocks(history.replay_to(history.end.position), 0)) {

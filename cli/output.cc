@@ -1,0 +1,26 @@
+#include "cli/output.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <iostream>
+
+#include "trace_format/input_error.h"
+
+namespace whyoom::cli {
+
+void print(std::string_view text) {
+  if (!(std::cout << text).flush()) throw InputError("the answer could not be written to standard output");
+}
+
+TextStyle style_for(int descriptor) {
+  if (isatty(descriptor) == 0) return {};
+  const char* no_color = getenv("NO_COLOR");
+  const char* terminal = getenv("TERM");
+  const bool dumb = terminal != nullptr && std::string_view(terminal) == "dumb";
+  winsize size{};
+  ioctl(descriptor, TIOCGWINSZ, &size);
+  return {.bars = true, .colour = !dumb && (no_color == nullptr || *no_color == 0), .width = size.ws_col};
+}
+
+}  // namespace whyoom::cli

@@ -1,0 +1,7 @@
+#include "viewer/sections/remedies.h"
+
+namespace whyoom {
+
+void add_remedies(nlohmann::ordered_json&, const Report&) {}
+
+}  // namespace whyoom
