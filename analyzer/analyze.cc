@@ -5,24 +5,21 @@
 #include <algorithm>
 
 #include "analyzer/caveats.h"
+#include "analyzer/devices.h"
 #include "analyzer/diagnosis/diagnose.h"
 #include "analyzer/fault.h"
 #include "analyzer/fixes/advise.h"
-#include "analyzer/fragmentation.h"
 #include "analyzer/holders.h"
 #include "analyzer/inputs.h"
 #include "analyzer/investigation.h"
+#include "analyzer/ranks/compare.h"
 #include "analyzer/units.h"
 #include "analyzer/verdict.h"
-#include "importers/open.h"
 
 namespace whyoom {
 namespace {
 
-// The usage whose peak stands for a device: managed memory only where there is nothing else.
-const Usage& peak_usage(const DeviceUsage& usage) {
-  return usage.main().peak.requested != 0 ? usage.main() : usage.managed;
-}
+constexpr size_t kHoldersOfEachGpu = 5;
 
 // The fullest GPU, or the host if the job used only pinned memory.
 int busiest_device(const History& history) {
@@ -33,48 +30,11 @@ int busiest_device(const History& history) {
   return busiest != history.devices.end() ? busiest->first : 0;
 }
 
-ProcessSummary summarise(const History& history) {
-  const trace::Process& process = history.catalog->process;
-  ProcessSummary summary{history.file->path(),
-                         process.host(),
-                         process.pid(),
-                         process.rank(),
-                         {process.command().begin(), process.command().end()},
-                         history.refusals.fatal.has_value(),
-                         0,
-                         history.ending.status,
-                         history.ending.signal};
-  for (const auto& [ordinal, device] : history.devices) {
-    if (ordinal != kHost) summary.peak_requested = std::max(summary.peak_requested, device.usage.main().peak.requested);
-  }
-  return summary;
-}
-
-History choose_process(const std::vector<std::filesystem::path>& traces, const ReportOptions& options, Report& report) {
-  std::optional<History> chosen;
-  std::pair<uint64_t, uint64_t> best;
-  for (const importers::TraceOpener& open : importers::open_inputs(traces)) {
-    History history =
-        read_history(open(), options.moment == MomentKind::kTime ? std::optional(options.time) : std::nullopt);
-    const ProcessSummary& summary = report.processes.emplace_back(summarise(history));
-    if (options.rank && summary.rank != *options.rank) continue;
-    const std::optional<RefusalAt>& fatal = history.refusals.fatal;
-    const std::pair precedence(fatal ? history.catalog->process.start_unix_us() + fatal->moment.time : ~uint64_t{0},
-                               ~summary.peak_requested);
-    if (chosen && precedence >= best) continue;
-    best = precedence;
-    report.process = summary;
-    chosen = std::move(history);
-  }
-  if (!chosen) throw InputError(fmt::format("no trace is of rank {}", options.rank.value_or(0)));
-  std::ranges::stable_sort(report.processes, {}, &ProcessSummary::rank);
-  return std::move(*chosen);
-}
-
 class Builder {
  public:
-  explicit Builder(Investigation& result)
-      : history_(result.history),
+  Builder(const Run& run, Investigation& result)
+      : run_(run),
+        history_(result.history),
         catalog_(*history_.catalog),
         report_(result.report),
         stacks_(*result.stacks),
@@ -88,6 +48,7 @@ class Builder {
     if (refusals.fatal) report_.failure = describe(*refusals.fatal);
     if (refusals.largest_survived) report_.largest_survived = describe(*refusals.largest_survived);
     report_.survived_count = refusals.survived_count;
+    report_.survived = group_survived();
     for (const trace::Framework& framework : catalog_.frameworks) {
       report_.frameworks.push_back(
           {framework.name(), framework.version(), framework.backend(), framework.not_followed().empty()});
@@ -101,7 +62,7 @@ class Builder {
     moment_ = find_moment(refusal);
     const bool at_refusal = report_.moment == MomentKind::kFailure || report_.moment == MomentKind::kRefusal;
     const Replay state = history_.replay_to(moment_.position);
-    show_moment(state, moment_, at_refusal ? std::optional(refusal->device) : std::nullopt);
+    show_moment(state, moment_, at_refusal ? &*refusal : nullptr);
 
     report_.events = history_.events;
     report_.lost_events = history_.lost_events;
@@ -139,19 +100,24 @@ class Builder {
     }
   }
 
-  void show_moment(const Replay& state, const Moment& moment, std::optional<int> refusing_device) {
+  void show_moment(const Replay& state, const Moment& moment, const RefusalAt* refusal) {
     report_.moment_time = moment.time;
     report_.settings = settings_at(moment.time);
     for (const auto& [ordinal, device] : history_.devices) {
-      DeviceReport described = describe_device(state, ordinal, moment.time, ordinal == refusing_device);
+      DeviceReport described = describe_device(state, ordinal, moment, refusal);
+      if (ordinal != kHost && catalog_.devices.size() > 1) {
+        described.top_holders = find_holders(state, catalog_, stacks_, ordinal);
+        described.top_holders.resize(std::min(described.top_holders.size(), kHoldersOfEachGpu));
+      }
       if (ordinal == kHost) {
         report_.host = std::move(described);
       } else {
         report_.devices.push_back(std::move(described));
       }
     }
-    if (report_.device == kHost && !report_.host) report_.host = describe_device(state, kHost, moment.time, false);
+    if (report_.device == kHost && !report_.host) report_.host = describe_device(state, kHost, moment, refusal);
     report_.holders = find_holders(state, catalog_, stacks_, report_.device);
+    report_.shapes = group_by_shape(report_.holders);
     const Position peak = peak_moment().position;
     report_.peak_holders = peak == moment.position
                                ? report_.holders
@@ -167,35 +133,24 @@ class Builder {
     return settings;
   }
 
-  DeviceReport describe_device(const Replay& state, int ordinal, uint64_t time, bool at_refusal) {
-    const DeviceHistory& whole_run = device_history(ordinal);
-    const DeviceUsage& now = state.device(ordinal);
-    DeviceReport device;
-    device.device = ordinal;
-    if (const auto card = catalog_.devices.find(ordinal); card != catalog_.devices.end()) {
-      device.name = card->second.name();
-      device.uuid = card->second.uuid();
-      device.total_bytes = card->second.total_bytes();
+  DeviceReport describe_device(const Replay& state, int ordinal, const Moment& moment, const RefusalAt* refusal) {
+    return whyoom::describe_device(history_, stacks_, state, ordinal, moment, refusal);
+  }
+
+  std::vector<RefusalGroup> group_survived() {
+    std::map<HolderKey, RefusalGroup> by_holder;
+    for (const auto& [site, survived] : history_.refusals.survived) {
+      RefusedRequest request = describe(survived.largest);
+      RefusalGroup& group = by_holder[holder_key(request.where)];
+      group.smallest = group.count == 0 ? survived.smallest : std::min(group.smallest, survived.smallest);
+      if (group.count == 0 || request.requested > group.largest.requested) group.largest = std::move(request);
+      group.count += survived.count;
     }
-    const auto figures = [](Figures over_run, const Figures& at_moment) {
-      over_run.current = at_moment.current;
-      return over_run;
-    };
-    const std::optional<RefusalAt>& fatal = history_.refusals.fatal;
-    // A pool's very first request may be the one that fails.
-    if (whole_run.usage.pool.seen || (fatal && fatal->by_pool && fatal->device == ordinal)) {
-      device.pool = figures(whole_run.usage.pool, now.pool);
-    }
-    device.driver = figures(whole_run.usage.driver, now.driver);
-    device.managed_bytes = now.managed.current.requested;
-    device.imported_bytes = now.imported.current.requested;
-    device.contexts_created = whole_run.contexts_created;
-    if (whole_run.modules_loaded != 0) device.modules_loaded = whole_run.modules_loaded;
-    const auto occupancy =
-        estimate_occupancy(whole_run.samples, device.total_bytes, catalog_.process.pid(), time, at_refusal);
-    device.ledger = build_ledger(state, catalog_, stacks_, device, occupancy);
-    if (ordinal != kHost) device.fragmentation = measure_fragmentation(state, catalog_, stacks_, ordinal);
-    return device;
+    std::vector<RefusalGroup> groups;
+    groups.reserve(by_holder.size());
+    for (auto& [key, group] : by_holder) groups.push_back(std::move(group));
+    std::ranges::stable_sort(groups, std::greater(), [](const RefusalGroup& group) { return group.largest.requested; });
+    return groups;
   }
 
   RefusedRequest describe(const RefusalAt& found) {
@@ -208,6 +163,7 @@ class Builder {
             refusal.lane(),
             static_cast<uint16_t>(refusal.heap()),
             found.by_pool,
+            refusal.harmless(),
             catalog_.heaps[refusal.heap()].framework(),
             refusal.call(),
             refusal.error(),
@@ -223,9 +179,16 @@ class Builder {
     const std::map<std::string, std::string> settings = settings_at(moment.time);
     const auto explain_scene = [&](const Replay& state, const DeviceReport& device,
                                    const std::vector<Holder>& holders) {
-      report_.verdict = fatal ? judge_failure({*report_.failure, device, holders, settings, has_hidden_pool(catalog_)})
+      std::optional<DeviceReport> sharer;
+      for (const auto& [gpu, card] : catalog_.devices) {
+        if (fatal && ordinal == kHost && card.integrated()) sharer = describe_device(state, gpu, moment, &*fatal);
+      }
+      report_.verdict = fatal ? judge_failure({*report_.failure, device, holders, settings, has_hidden_pool(catalog_),
+                                               sharer ? &*sharer : nullptr})
                               : judge_no_failure();
       if (options.figures_only) return;
+      if (run_.members.size() > 1)
+        report_.ranks = std::make_shared<Ranks>(compare_ranks(run_.members, run_.chosen, holders));
       const Scene scene{history_, stacks_, moment, state, device, holders, settings};
       diagnose(scene, report_);
       advise(scene, report_);
@@ -237,7 +200,7 @@ class Builder {
       return explain_scene(on_show, *shown, report_.holders);
     }
     const Replay state = history_.replay_to(moment.position);
-    explain_scene(state, describe_device(state, ordinal, moment.time, fatal.has_value()),
+    explain_scene(state, describe_device(state, ordinal, moment, fatal ? &*fatal : nullptr),
                   find_holders(state, catalog_, stacks_, ordinal));
   }
 
@@ -263,6 +226,7 @@ class Builder {
     return verdict;
   }
 
+  const Run& run_;
   const History& history_;
   const Catalog& catalog_;
   Report& report_;
@@ -270,25 +234,26 @@ class Builder {
   Moment& moment_;
 };
 
-Investigation build(History history, Report report, const ReportOptions& options) {
-  auto stacks = std::make_unique<Stacks>(*history.catalog);
-  Investigation result{std::move(history), std::move(stacks), {}, std::move(report)};
-  Builder(result).build(options);
+Investigation build(Run run, std::vector<std::string> notes, const ReportOptions& options) {
+  auto stacks = std::make_unique<Stacks>(*run.history.catalog);
+  Investigation result{std::move(run.history), std::move(stacks), {}, {}};
+  result.report.notes = std::move(notes);
+  result.report.process = run.members[run.chosen].summary;
+  for (const Member& member : run.members) result.report.processes.push_back(member.summary);
+  Builder(run, result).build(options);
   return result;
 }
 
 }  // namespace
 
 Investigation investigate(const std::vector<std::filesystem::path>& inputs, const ReportOptions& options) {
-  Report report;
-  History history = choose_process(expand_inputs(inputs, report.notes), options, report);
-  return build(std::move(history), std::move(report), options);
+  std::vector<std::string> notes;
+  Run run = read_run(importers::open_inputs(expand_inputs(inputs, notes)), options);
+  return build(std::move(run), std::move(notes), options);
 }
 
 Investigation investigate(History history, const ReportOptions& options) {
-  Report report;
-  report.processes = {report.process = summarise(history)};
-  return build(std::move(history), std::move(report), options);
+  return build({{{summarise(history), {}}}, 0, std::move(history)}, {}, options);
 }
 
 Report analyze(const std::vector<std::filesystem::path>& inputs, const ReportOptions& options) {

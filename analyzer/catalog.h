@@ -50,6 +50,8 @@ struct Catalog {
 
 // A framework's pool. With the cudaMallocAsync backend one heap is both that and a driver heap.
 inline bool is_pool(const trace::Heap& heap) { return !heap.framework().empty(); }
+// TensorFlow and JAX share one allocator.
+inline bool uses_bfc(std::string_view framework) { return framework == "tensorflow" || framework == "jax"; }
 inline bool is_driver(const trace::Heap& heap) { return !is_pool(heap) || heap.memory() == trace::STREAM_ORDERED; }
 
 }  // namespace whyoom

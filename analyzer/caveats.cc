@@ -19,9 +19,9 @@ std::map<std::string, std::string> hidden_pools(const Catalog& catalog) {
     }
   }
   for (const trace::Framework& framework : catalog.frameworks) {
-    if (framework.name() != "pytorch") continue;
-    hidden["PyTorch"] = framework.not_followed();
-    if (framework.not_followed().empty()) hidden.erase("PyTorch");
+    const std::string title = framework_title(framework.name());
+    hidden[title] = framework.not_followed();
+    if (framework.not_followed().empty()) hidden.erase(title);
   }
   return hidden;
 }

@@ -118,10 +118,10 @@ class Survey {
 }  // namespace
 
 std::optional<Fragmentation> measure_fragmentation(const Replay& state, const Catalog& catalog, Stacks& stacks,
-                                                   int device) {
+                                                   int device, std::string_view framework) {
   std::optional<Survey> survey;
-  state.for_each_heap(device, [&](uint16_t, const trace::Heap&, const HeapState& heap) {
-    if (heap.segments().empty()) return;
+  state.for_each_heap(device, [&](uint16_t, const trace::Heap& definition, const HeapState& heap) {
+    if (heap.segments().empty() || (!framework.empty() && definition.framework() != framework)) return;
     if (!survey) survey.emplace(catalog, stacks);
     survey->add_heap(heap);
   });

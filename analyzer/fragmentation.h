@@ -5,8 +5,8 @@
 
 namespace whyoom {
 
-// Nothing where no pool on the device shows its segments.
+// Of all pools on the device, or of one framework's. Nothing where none shows its segments.
 std::optional<Fragmentation> measure_fragmentation(const Replay& state, const Catalog& catalog, Stacks& stacks,
-                                                   int device);
+                                                   int device, std::string_view framework = {});
 
 }  // namespace whyoom

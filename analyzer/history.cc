@@ -6,7 +6,11 @@ namespace {
 class Scanner {
  public:
   Scanner(History& history, std::optional<uint64_t> time)
-      : history_(history), catalog_(*history.catalog), replay_(catalog_), wanted_time_(time.value_or(kNever)) {}
+      : history_(history),
+        catalog_(*history.catalog),
+        replay_(catalog_),
+        judge_(catalog_),
+        wanted_time_(time.value_or(kNever)) {}
 
   void scan(size_t index, const trace::Chunk& chunk) {
     at_ = {index, 0};
@@ -92,6 +96,9 @@ class Scanner {
         return;
       case Note::kExit:
         return on_exit(note.exit());
+      case Note::kStep:
+        judge_.on_step();
+        [[fallthrough]];
       default:
         return history_.notes.push_back({{at_, note.time()}, note});
     }

@@ -21,7 +21,8 @@ struct Path {
   uint32_t site = 0;  // of the largest part
 };
 
-using GroupKey = std::tuple<uint32_t, std::string, std::string, std::string>;  // tensor, op, node, library
+using GroupKey =
+    std::tuple<uint32_t, std::string, std::string, std::string, std::string>;  // tensor, op, node, library, module
 
 struct Line {
   Sum sum;
@@ -34,8 +35,8 @@ Holder summarise(const Line& line, bool managed, const Catalog& catalog, Stacks&
       std::ranges::max_element(line.paths, {}, [](const auto& path) { return path.second.bytes; })->second;
   Holder holder{line.sum.bytes, line.sum.count, managed, stacks.with_source(heaviest.site), heaviest.bytes, {}};
   for (const auto& [key, sum] : line.groups) {
-    const auto& [tensor, op, node, library] = key;
-    holder.groups.push_back({sum.bytes, sum.count, catalog.shape(tensor), op, node, library});
+    const auto& [tensor, op, node, library, module] = key;
+    holder.groups.push_back({sum.bytes, sum.count, catalog.shape(tensor), op, node, library, module});
   }
   std::ranges::stable_sort(holder.groups, std::greater(), &BlockGroup::bytes);
   return holder;
@@ -54,14 +55,14 @@ std::vector<Holder> find_holders(const Replay& state, const Catalog& catalog, St
   for (const auto& [key, sum] : parts) sites.push_back(std::get<0>(key));
   stacks.prepare(sites);
 
-  std::map<std::pair<LineKey, bool>, Line> lines;
+  std::map<std::pair<HolderKey, bool>, Line> lines;
   for (const auto& [key, sum] : parts) {
     const auto [site, tensor, heap_id] = key;
     const trace::Heap& heap = catalog.heaps[heap_id];
     const Attribution& where = stacks[site];
-    Line& line = lines[{line_key(where), heap.memory() == trace::MANAGED}];
+    Line& line = lines[{holder_key(where), heap.memory() == trace::MANAGED}];
     line.sum += sum;
-    line.groups[{tensor, where.op, where.autograd_node, is_pool(heap) ? "" : where.library}] += sum;
+    line.groups[{tensor, where.op, where.autograd_node, is_pool(heap) ? "" : where.library, where.module_path}] += sum;
     std::vector<LineKey> callers;
     for (const Frame& frame : where.frames) {
       if (frame.users) callers.push_back(line_key(frame));
@@ -76,6 +77,24 @@ std::vector<Holder> find_holders(const Replay& state, const Catalog& catalog, St
   for (const auto& [key, line] : lines) holders.push_back(summarise(line, key.second, catalog, stacks));
   std::ranges::stable_sort(holders, std::greater(), &Holder::bytes);
   return holders;
+}
+
+std::vector<BlockGroup> group_by_shape(const std::vector<Holder>& holders) {
+  std::map<Shape, BlockGroup> by_shape;
+  for (const Holder& holder : holders) {
+    for (const BlockGroup& group : holder.groups) {
+      if (!group.shape) continue;
+      const auto [entry, is_new] = by_shape.try_emplace(*group.shape, group);
+      if (is_new) continue;
+      BlockGroup& sum = entry->second;
+      sum = {sum.bytes + group.bytes, sum.count + group.count, group.shape, sum.op == group.op ? group.op : "", {}, {}};
+    }
+  }
+  std::vector<BlockGroup> shapes;
+  shapes.reserve(by_shape.size());
+  for (auto& [shape, group] : by_shape) shapes.push_back(std::move(group));
+  std::ranges::stable_sort(shapes, std::greater(), &BlockGroup::bytes);
+  return shapes;
 }
 
 }  // namespace whyoom

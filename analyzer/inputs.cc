@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
+#include "analyzer/parallel.h"
 #include "analyzer/units.h"
 #include "trace_format/chunk_writer.h"
 #include "trace_format/reader.h"
@@ -61,8 +63,9 @@ TraceEntry describe(const fs::path& path) {
 }
 
 std::vector<fs::path> newest_run(const fs::path& folder, std::vector<std::string>& notes) {
-  std::vector<TraceEntry> traces;
-  for (const fs::path& path : list_traces(folder)) traces.push_back(describe(path));
+  const std::vector<fs::path> paths = list_traces(folder);
+  std::vector<TraceEntry> traces(paths.size());
+  for_each_in_parallel(paths.size(), [&](size_t index) { traces[index] = describe(paths[index]); });
   if (traces.empty()) throw InputError(fmt::format("{}: the folder holds no {} file", folder.string(), kTraceSuffix));
   std::ranges::stable_sort(traces, std::greater(), &TraceEntry::first_unix_us);
 
@@ -96,10 +99,11 @@ std::vector<fs::path> list_traces(const fs::path& folder) {
 
 std::vector<fs::path> expand_inputs(const std::vector<fs::path>& inputs, std::vector<std::string>& notes) {
   std::vector<fs::path> traces;
+  std::set<fs::path> seen;
   for (const fs::path& input : inputs) {
     std::error_code ignored;
     for (const fs::path& path : fs::is_directory(input, ignored) ? newest_run(input, notes) : std::vector{input}) {
-      if (std::ranges::find(traces, path) == traces.end()) traces.push_back(path);
+      if (seen.insert(path).second) traces.push_back(path);
     }
   }
   return traces;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analyzer/symbols/ownership.h"
+
 namespace whyoom {
 namespace {
 
@@ -32,12 +34,48 @@ void add_row(Ledger& ledger, RowKind kind, std::string name, uint64_t bytes) {
   ledger.rows.push_back({kind, std::move(name), static_cast<int64_t>(bytes)});
 }
 
-// Returns the bytes that these rows cover.
-uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog, Stacks& stacks, int device,
-                        bool has_pool) {
+struct PoolBytes {
   uint64_t tensors = 0;
   uint64_t rounding = 0;
   uint64_t waiting = 0;
+};
+
+// The first framework's rows have the plain names. Returns the bytes that the rows cover.
+uint64_t add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& device,
+                       const std::map<uint16_t, PoolBytes>& by_heap) {
+  std::vector<std::string> frameworks;
+  for (const PoolReport& pool : device.pools) {
+    if (std::ranges::count(frameworks, pool.framework) == 0) frameworks.push_back(pool.framework);
+  }
+  std::ranges::stable_partition(frameworks, [](const std::string& name) { return name == "pytorch"; });
+  uint64_t covered = 0;
+  for (const std::string& framework : frameworks) {
+    PoolBytes sum;
+    for (const auto& [heap, bytes] : by_heap) {
+      if (catalog.heaps[heap].framework() != framework) continue;
+      sum = {sum.tensors + bytes.tensors, sum.rounding + bytes.rounding, sum.waiting + bytes.waiting};
+    }
+    uint64_t reserved = 0;
+    for (const PoolReport& pool : device.pools) reserved += pool.framework == framework ? pool.current.reserved : 0;
+    const uint64_t used = sum.tensors + sum.rounding + sum.waiting;
+    const std::string suffix = framework == frameworks.front() ? "" : " (" + framework_title(framework) + ")";
+    const auto add = [&](RowKind kind, const char* name, uint64_t bytes) {
+      ledger.rows.push_back({kind, name + suffix, static_cast<int64_t>(bytes), framework});
+      covered += bytes;
+    };
+    add(RowKind::kLiveTensors, "live tensors", sum.tensors);
+    add(RowKind::kRounding, "rounding", sum.rounding);
+    add(RowKind::kWaiting, "frees waiting on a stream", sum.waiting);
+    add(RowKind::kHoles, "holes in the pool", reserved - std::min(reserved, used));
+  }
+  return covered;
+}
+
+// Returns the bytes that these rows cover.
+uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog, Stacks& stacks,
+                        const DeviceReport& report) {
+  const int device = report.device;
+  std::map<uint16_t, PoolBytes> pools;
   std::map<std::string, uint64_t> libraries;
   const std::vector<LiveBlock> blocks = live_blocks(state, device);
   std::vector<uint32_t> sites;
@@ -51,23 +89,14 @@ uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& cata
       if (takes_capacity(heap))
         libraries[heap.memory() == trace::GRAPH ? "graph memory" : stacks[block.site].library] += block.size;
     } else if (block.waiting) {
-      waiting += block.size;
+      pools[id].waiting += block.size;
     } else {
-      tensors += block.requested;
-      rounding += block.size - block.requested;
+      pools[id].tensors += block.requested;
+      pools[id].rounding += block.size - block.requested;
     }
   }
 
-  const DeviceUsage& usage = state.device(device);
-  uint64_t covered = tensors + rounding + waiting;
-  if (has_pool) {
-    const uint64_t holes = usage.pool.current.reserved - std::min(usage.pool.current.reserved, covered);
-    add_row(ledger, RowKind::kLiveTensors, "live tensors", tensors);
-    add_row(ledger, RowKind::kRounding, "rounding", rounding);
-    add_row(ledger, RowKind::kWaiting, "frees waiting on a stream", waiting);
-    add_row(ledger, RowKind::kHoles, "holes in the pool", holes);
-    covered += holes;
-  }
+  uint64_t covered = add_pool_rows(ledger, catalog, report, pools);
   std::vector<std::pair<std::string, uint64_t>> by_size(libraries.begin(), libraries.end());
   std::ranges::stable_sort(by_size, std::greater(), [](const auto& library) { return library.second; });
   for (const auto& [name, bytes] : by_size) {
@@ -102,7 +131,7 @@ std::vector<LiveBlock> live_blocks(const Replay& state, int device) {
 Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks, const DeviceReport& device,
                     const std::optional<Occupancy>& occupancy) {
   Ledger ledger;
-  const uint64_t covered = add_block_rows(ledger, state, catalog, stacks, device.device, device.pool.has_value());
+  const uint64_t covered = add_block_rows(ledger, state, catalog, stacks, device);
   if (device.device == kHost) return ledger;
 
   // Whatever cannot be placed stays in `rest`, so that the rows add up.
@@ -117,7 +146,12 @@ Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks,
   rest -= free;
 
   const char* context = device.managed_bytes != 0 ? "context, code and managed pages" : "context and code";
-  if (occupancy && occupancy->context) {
+  if (device.integrated) {
+    // Nothing tells the job's ordinary heap, its context and other processes apart there.
+    add_row(ledger, RowKind::kSharedHost, "pinned host memory", take(state.device(kHost).tracked()));
+    if (device.managed_bytes != 0) add_row(ledger, RowKind::kSharedHost, "managed memory", take(device.managed_bytes));
+    ledger.unknown = {"context and code", "ordinary host memory, of all processes"};
+  } else if (occupancy && occupancy->context) {
     add_row(ledger, RowKind::kContext, context, take(*occupancy->context));
     add_row(ledger, RowKind::kOtherProcesses, "other processes", take(*occupancy->others));
     ledger.neighbours = occupancy->neighbours;

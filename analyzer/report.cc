@@ -20,10 +20,19 @@ std::string Attribution::location() const {
   return !placeholder.empty() ? placeholder : !op.empty() ? op : "an unknown line";
 }
 
-std::optional<int64_t> Ledger::bytes(RowKind kind) const {
+std::string Attribution::name() const {
+  return op_is_named && !frames.empty() ? fmt::format("{} under {}", op, location()) : location();
+}
+
+const PoolReport* DeviceReport::find_pool(uint16_t heap) const {
+  const auto found = std::ranges::find(pools, heap, &PoolReport::heap);
+  return found != pools.end() ? &*found : nullptr;
+}
+
+std::optional<int64_t> Ledger::bytes(RowKind kind, std::string_view framework) const {
   std::optional<int64_t> sum;
   for (const LedgerRow& row : rows) {
-    if (row.kind == kind) sum = sum.value_or(0) + row.bytes;
+    if (row.kind == kind && (framework.empty() || row.framework == framework)) sum = sum.value_or(0) + row.bytes;
   }
   return sum;
 }

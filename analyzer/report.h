@@ -33,6 +33,7 @@ struct Attribution {
   std::vector<Frame> frames;  // the user's own line, then its callers
   std::vector<Frame> stack;   // native and Python, innermost first
   std::string op;
+  bool op_is_named = false;  // by the framework, as a node of its graph
   std::string autograd_node;
   std::string library;
   std::string function;     // the compiled function that was running
@@ -40,11 +41,15 @@ struct Attribution {
   std::string placeholder;  // why there is no stack
 
   std::string location() const;
+  // The same, led by the op where one line runs a whole graph.
+  std::string name() const;
 };
 
 struct Shape {
   std::string dtype;
   std::vector<int64_t> extents;
+
+  auto operator<=>(const Shape&) const = default;
 };
 
 // A holder's blocks that have one shape and came from one op.
@@ -55,6 +60,7 @@ struct BlockGroup {
   std::string op;
   std::string autograd_node;
   std::string library;  // if they came straight from the driver
+  std::string module_path = {};
 };
 
 struct Holder {
@@ -73,6 +79,7 @@ enum class RowKind {
   kHoles,
   kLibrary,
   kDriverCache,
+  kSharedHost,  // this process's pinned memory, on an integrated GPU
   kContext,
   kOtherProcesses,
   kFree,
@@ -83,6 +90,7 @@ struct LedgerRow {
   RowKind kind;
   std::string name;
   int64_t bytes = 0;
+  std::string framework = {};  // for the rows of a pool
 };
 
 struct Neighbour {
@@ -96,7 +104,8 @@ struct Ledger {
   std::vector<Neighbour> neighbours;
   std::optional<int64_t> sample_offset_us;
 
-  std::optional<int64_t> bytes(RowKind kind) const;
+  // Of all frameworks, or of one.
+  std::optional<int64_t> bytes(RowKind kind, std::string_view framework = {}) const;
 };
 
 struct PinningBlock {
@@ -144,12 +153,34 @@ struct Figures {
   uint64_t allocations = 0;  // in the whole trace
 };
 
+// One allocator of a framework.
+struct PoolReport {
+  uint16_t heap = 0;
+  std::string framework;
+  std::string name;
+  Totals current;
+  uint64_t limit = 0;         // 0: none, or not known
+  std::optional<bool> grows;  // false: it takes its whole limit at once
+};
+
+// What is absent is unknown or unlimited.
+struct HostLimits {
+  std::optional<uint64_t> total;
+  std::optional<uint64_t> available;
+  std::optional<uint64_t> cgroup_limit;
+  std::optional<uint64_t> cgroup_usage;
+  std::optional<uint64_t> lock_limit;
+};
+
 struct DeviceReport {
   int device = 0;  // kHost for pinned memory, which has no capacity and so no "free" row
   std::string name;
   std::string uuid;
   uint64_t total_bytes = 0;
-  std::optional<Figures> pool;
+  bool integrated = false;      // its memory is the host's
+  bool idle = false;            // a pool reserved much of it, and never used that
+  std::optional<Figures> pool;  // all of `pools` together
+  std::vector<PoolReport> pools;
   Figures driver;
   uint64_t managed_bytes = 0;
   uint64_t imported_bytes = 0;
@@ -157,8 +188,11 @@ struct DeviceReport {
   std::optional<uint64_t> modules_loaded;
   Ledger ledger;
   std::optional<Fragmentation> fragmentation;
+  std::optional<HostLimits> host_limits;
+  std::vector<Holder> top_holders;  // where the process uses several GPUs
 
   const Figures& main() const { return pool ? *pool : driver; }
+  const PoolReport* find_pool(uint16_t heap) const;
 };
 
 struct RefusedRequest {
@@ -170,12 +204,20 @@ struct RefusedRequest {
   uint32_t lane = 0;
   uint16_t heap = 0;
   bool by_pool = false;
+  bool harmless = false;  // the allocator said that its caller can do without
   std::string framework;  // whose pool refused
   std::string call;
   uint32_t error = 0;
   std::string error_name;
   std::optional<Shape> shape;
   Attribution where;
+};
+
+// Survived refusals from one line or op.
+struct RefusalGroup {
+  uint64_t count = 0;
+  uint64_t smallest = 0;
+  RefusedRequest largest;
 };
 
 enum class Cause {
@@ -201,6 +243,14 @@ struct Verdict {
   std::vector<std::string> wont_help;
 };
 
+struct ProcessGpu {
+  int device = 0;
+  std::string uuid;
+  uint64_t total_bytes = 0;
+  uint64_t peak_requested = 0;
+  uint64_t peak_reserved = 0;
+};
+
 struct ProcessSummary {
   std::string trace;
   std::string host;
@@ -211,6 +261,8 @@ struct ProcessSummary {
   uint64_t peak_requested = 0;
   std::optional<int> exit_status;
   std::optional<int> signal;
+  std::optional<uint64_t> failed_unix_us;
+  std::vector<ProcessGpu> gpus;  // its own first
 };
 
 struct FrameworkInfo {
@@ -225,10 +277,12 @@ enum class MomentKind { kFailure, kRefusal, kPeak, kEnd, kTime };
 struct Diagnosis;
 struct Remedies;
 struct KernelFault;
+struct Ranks;
 
 struct Report {
   ProcessSummary process;
   std::vector<ProcessSummary> processes;
+  std::shared_ptr<const Ranks> ranks;  // if there are several
   std::vector<FrameworkInfo> frameworks;
   std::map<std::string, std::string> settings;
 
@@ -239,6 +293,7 @@ struct Report {
   std::optional<RefusedRequest> failure;
   uint64_t survived_count = 0;
   std::optional<RefusedRequest> largest_survived;
+  std::vector<RefusalGroup> survived;  // largest first
 
   MomentKind moment = MomentKind::kPeak;
   uint64_t moment_time = 0;
@@ -247,6 +302,7 @@ struct Report {
   std::optional<DeviceReport> host;
   std::vector<Holder> holders;
   std::vector<Holder> peak_holders;
+  std::vector<BlockGroup> shapes;  // the holders' blocks by shape alone, largest first
 
   uint64_t events = 0;
   uint64_t lost_events = 0;

@@ -13,6 +13,13 @@ struct RefusalAt {
   Moment moment;
   int device = 0;
   bool by_pool = false;
+  bool by_bfc = false;
+};
+
+struct SurvivedAtSite {
+  uint64_t count = 0;
+  uint64_t smallest = 0;
+  RefusalAt largest;
 };
 
 struct Ending {
@@ -30,13 +37,17 @@ struct Refusals {
   std::optional<RefusalAt> fatal;
   uint64_t survived_count = 0;
   std::optional<RefusalAt> largest_survived;
+  std::map<uint32_t, SurvivedAtSite> survived;  // by site
 };
 
 // Other threads and GPUs keep allocating for a while after a fatal refusal, so only the refused thread's own later
-// work on that device counts.
+// work on that device counts. BFC's ops run side by side for one caller, so there a later step counts instead.
 class SurvivalJudge {
  public:
+  explicit SurvivalJudge(const Catalog& catalog) : catalog_(catalog) {}
+
   void on_refusal(RefusalAt refusal);
+  void on_step();
   bool undecided() const { return !open_.empty(); }
   void on_allocation(const Event& event, const trace::Heap& heap);
   Refusals finish(const Ending& ending) &&;
@@ -47,13 +58,16 @@ class SurvivalJudge {
     uint64_t count = 1;
     uint64_t later_blocks = 0;
     uint64_t later_bytes = 0;
+    bool step_ended = false;
   };
 
+  bool in_graph(uint32_t site) const { return catalog_.sites[site].origin() != 0; }
   void note_survived(const Open& open);
-  void keep_if_largest(const RefusalAt& refusal);
+  void count_survived(const RefusalAt& refusal, uint64_t count);
 
+  const Catalog& catalog_;
   std::map<std::pair<uint32_t, int>, Open> open_;  // by thread and device
-  std::optional<RefusalAt> last_survived_;         // held back: the job's exception may yet show it fatal
+  std::optional<Open> last_survived_;              // held back: the job's exception may yet show it fatal
   Refusals result_;
 };
 

@@ -10,7 +10,8 @@ struct FailureScene {
   const DeviceReport& device;
   const std::vector<Holder>& holders;
   const std::map<std::string, std::string>& settings;
-  bool pool_hidden;  // a framework's pool is there, but is not followed
+  bool pool_hidden;            // a framework's pool is there, but is not followed
+  const DeviceReport* sharer;  // for a failure on the host, the integrated GPU that shares its memory
 };
 
 // By arithmetic alone. docs/causes.md gives the rules.

@@ -4,6 +4,7 @@
 #include "viewer/names.h"
 #include "viewer/sections/diagnosis.h"
 #include "viewer/sections/fault.h"
+#include "viewer/sections/ranks.h"
 #include "viewer/sections/remedies.h"
 
 namespace whyoom {
@@ -47,7 +48,11 @@ Json to_json(const RefusedRequest& request) {
             {"error", request.error != 0 ? Json(request.error) : Json()},
             {"error_name", to_json(request.error_name)},
             {"limit_bytes", request.limit != 0 ? Json(request.limit) : Json()},
+            {"harmless", request.harmless},
+            {"framework", to_json(request.framework)},
             {"library", request.where.library},
+            {"function", to_json(request.where.function)},
+            {"module", to_json(request.where.module_path)},
             {"op", to_json(request.where.op)},
             {"autograd_node", to_json(request.where.autograd_node)}};
   add_shape(json, request.shape);
@@ -78,7 +83,41 @@ Json to_json(const Fragmentation& map) {
       {"segment_count", map.segment_count}, {"pins", to_json(map.pins)},    {"segments", to_json(map.segments)}};
 }
 
-Json to_json(const LedgerRow& row) { return {{"name", row.name}, {"bytes", row.bytes}}; }
+Json to_json(const LedgerRow& row) {
+  Json json{{"name", row.name}, {"bytes", row.bytes}};
+  if (!row.framework.empty()) json["framework"] = row.framework;
+  return json;
+}
+
+Json to_json(const RefusalGroup& group) {
+  return {{"count", group.count},
+          {"smallest_bytes", group.smallest != 0 ? Json(group.smallest) : Json()},
+          {"largest", to_json(group.largest)}};
+}
+
+Json to_json(const PoolReport& pool) {
+  return {{"framework", pool.framework},
+          {"name", to_json(pool.name)},
+          {"current", to_json(pool.current)},
+          {"limit_bytes", pool.limit != 0 ? Json(pool.limit) : Json()},
+          {"grows", to_json(pool.grows)}};
+}
+
+Json to_json(const HostLimits& limits) {
+  return {{"ram_bytes", to_json(limits.total)},
+          {"ram_available_bytes", to_json(limits.available)},
+          {"cgroup_limit_bytes", to_json(limits.cgroup_limit)},
+          {"cgroup_usage_bytes", to_json(limits.cgroup_usage)},
+          {"lock_limit_bytes", to_json(limits.lock_limit)}};
+}
+
+Json to_json(const ProcessGpu& gpu) {
+  return {{"device", gpu.device},
+          {"uuid", to_json(gpu.uuid)},
+          {"total_bytes", gpu.total_bytes != 0 ? Json(gpu.total_bytes) : Json()},
+          {"peak_requested_bytes", gpu.peak_requested},
+          {"peak_reserved_bytes", gpu.peak_reserved}};
+}
 
 Json to_json(const Neighbour& process) {
   return {{"pid", process.pid}, {"bytes", process.bytes != 0 ? Json(process.bytes) : Json()}};
@@ -94,9 +133,14 @@ Json to_json(const DeviceReport& device) {
   json.update(to_json(device.main()));
   json["ledger"] = to_json(device.ledger.rows);
   json["driver"] = to_json(device.driver);
+  json["pools"] = to_json(device.pools);
+  json["host_limits"] = to_json(device.host_limits);
   if (device.device == kHost) return json;
   const std::optional<int64_t>& sampled = device.ledger.sample_offset_us;
-  json.update({{"unknown_rows", device.ledger.unknown},
+  json.update({{"integrated", device.integrated},
+               {"idle", device.idle},
+               {"top_holders", to_json(device.top_holders)},
+               {"unknown_rows", device.ledger.unknown},
                {"sample_offset", sampled ? Json(seconds(*sampled)) : Json()},
                {"other_processes", to_json(device.ledger.neighbours)},
                {"managed_bytes", device.managed_bytes},
@@ -112,7 +156,8 @@ Json to_json(const BlockGroup& group) {
             {"count", group.count},
             {"op", to_json(group.op)},
             {"autograd_node", to_json(group.autograd_node)},
-            {"library", to_json(group.library)}};
+            {"library", to_json(group.library)},
+            {"module", to_json(group.module_path)}};
   add_shape(json, group.shape);
   return json;
 }
@@ -121,6 +166,9 @@ Json to_json(const Holder& holder) {
   return {{"bytes", holder.bytes},
           {"count", holder.count},
           {"frames", to_json(holder.where.frames)},
+          {"name", holder.where.name()},
+          {"op", holder.where.op_is_named ? Json(holder.where.op) : Json()},
+          {"function", to_json(holder.where.function)},
           {"path_bytes", holder.path_bytes},
           {"managed", holder.managed},
           {"groups", to_json(holder.groups, kGroupsListed)},
@@ -136,7 +184,8 @@ Json to_json(const ProcessSummary& process) {
           {"failed", process.failed},
           {"peak_requested_bytes", process.peak_requested},
           {"exit_status", to_json(process.exit_status)},
-          {"signal", to_json(process.signal)}};
+          {"signal", to_json(process.signal)},
+          {"gpus", to_json(process.gpus)}};
 }
 
 Json to_json(const FrameworkInfo& framework) {
@@ -157,7 +206,10 @@ Json to_json(const Report& report) {
               {"fixes", verdict.fixes},
               {"wont_help", verdict.wont_help}}},
             {"failure", to_json(report.failure)},
-            {"survived", {{"count", report.survived_count}, {"largest", to_json(report.largest_survived)}}},
+            {"survived",
+             {{"count", report.survived_count},
+              {"largest", to_json(report.largest_survived)},
+              {"groups", to_json(report.survived, kGroupsListed)}}},
             {"moment",
              {{"at", name_of(report.moment)},
               {"time", seconds(report.moment_time)},
@@ -166,6 +218,7 @@ Json to_json(const Report& report) {
             {"pinned_host", to_json(report.host)},
             {"holders", to_json(report.holders)},
             {"peak_holders", to_json(report.peak_holders)},
+            {"shapes", to_json(report.shapes, kGroupsListed)},
             {"process", to_json(report.process)},
             {"processes", to_json(report.processes)},
             {"frameworks", to_json(report.frameworks)},
@@ -175,6 +228,7 @@ Json to_json(const Report& report) {
   add_diagnosis(json, report);
   add_remedies(json, report);
   add_fault(json, report);
+  add_ranks(json, report);
   return json;
 }
 

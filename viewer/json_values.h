@@ -30,6 +30,10 @@ Json to_json(const DeviceReport& device);
 Json to_json(const Figures& figures);
 Json to_json(const ProcessSummary& process);
 Json to_json(const FrameworkInfo& framework);
+Json to_json(const RefusalGroup& group);
+Json to_json(const PoolReport& pool);
+Json to_json(const HostLimits& limits);
+Json to_json(const ProcessGpu& gpu);
 Json to_json(const Report& report);
 
 template <class T>

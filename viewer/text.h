@@ -4,6 +4,9 @@
 
 namespace whyoom {
 
+// The report's first sentence.
+std::string headline(const Report& report);
+
 std::string render_text(const Report& report, const TextStyle& style);
 // The first lines of that alone.
 std::string render_verdict(const Report& report, const TextStyle& style);

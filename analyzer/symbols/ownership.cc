@@ -1,5 +1,7 @@
 #include "analyzer/symbols/ownership.h"
 
+#include <strings.h>
+
 #include <algorithm>
 
 namespace whyoom {
@@ -36,6 +38,13 @@ const Library* find_library(std::string_view module_path) {
       std::ranges::find_if(kLibraries, [&](const Library& library) { return file.starts_with(library.prefix); });
   if (found != std::end(kLibraries)) return found;
   return contains_any(module_path, {"/cupy/", "/cupy_backends/"}) ? &kCupy : nullptr;
+}
+
+std::string framework_title(const std::string& framework) {
+  for (const char* title : {"PyTorch", "TensorFlow", "JAX", "CuPy"}) {
+    if (strcasecmp(title, framework.c_str()) == 0) return title;
+  }
+  return framework;
 }
 
 bool is_standard_python(std::string_view file) {

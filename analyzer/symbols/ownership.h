@@ -15,6 +15,9 @@ struct Library {
 
 const Library* find_library(std::string_view module_path);
 
+// "PyTorch" for a trace's "pytorch".
+std::string framework_title(const std::string& framework);
+
 // The standard library, or generated code.
 bool is_standard_python(std::string_view file);
 // The same, or an installed package or its console script.

@@ -73,7 +73,11 @@ LineKey line_key(const Frame& frame) {
   return frame.file.empty() ? LineKey(frame.module, frame.offset) : LineKey(frame.file, frame.line);
 }
 
-LineKey line_key(const Attribution& where) { return where.frames.empty() ? LineKey() : line_key(where.frames.front()); }
+LineKey line_key(const Attribution& where) {
+  return where.frames.empty() ? LineKey(where.placeholder, 0) : line_key(where.frames.front());
+}
+
+HolderKey holder_key(const Attribution& where) { return {line_key(where), where.op_is_named ? where.op : ""}; }
 
 Stacks::Stacks(const Catalog& catalog) : catalog_(catalog), sources_(catalog) {
   for (const trace::Symbols& symbols : catalog.symbols) {
@@ -206,7 +210,8 @@ const Attribution& Stacks::operator[](uint32_t site) {
   }
   for (Frame& frame : where.stack) frame.users = is_users(frame);
   where.frames = users_frames(where.stack);
-  if (where.op.empty()) where.op = find_op(where.stack);
+  where.op_is_named = !where.op.empty();
+  if (!where.op_is_named) where.op = find_op(where.stack);
   where.autograd_node = find_autograd_node(where.stack);
   where.library = library_of(where.stack);
   return resolved_[site] = std::move(where);

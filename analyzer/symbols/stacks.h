@@ -15,6 +15,10 @@ using LineKey = std::pair<std::string, uint64_t>;
 LineKey line_key(const Frame& frame);
 LineKey line_key(const Attribution& where);
 
+// The same, with the ops of a graph kept apart.
+using HolderKey = std::pair<LineKey, std::string>;
+HolderKey holder_key(const Attribution& where);
+
 class Stacks {
  public:
   explicit Stacks(const Catalog& catalog);

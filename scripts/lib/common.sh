@@ -84,7 +84,7 @@ END
 install_build_dependencies() {
   install_debian_packages g++ cmake ninja-build pkg-config python3-venv ca-certificates binutils \
     protobuf-compiler libprotobuf-dev libprotozero-dev libzstd-dev libdw-dev libunwind-dev \
-    libcli11-dev libfmt-dev nlohmann-json3-dev robin-map-dev libarchive-dev libre2-dev libgtest-dev libgmock-dev
+    libcli11-dev libfmt-dev nlohmann-json3-dev robin-map-dev esbuild zlib1g-dev libarchive-dev libre2-dev libgtest-dev libgmock-dev
   install_tools
   install_cuda_headers
 }
