@@ -1,0 +1,170 @@
+#include "importers/snapshot/snapshot.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <list>
+
+#include "importers/snapshot/pickle.h"
+#include "importers/snapshot/pool_replay.h"
+
+namespace whyoom::importers {
+namespace snapshot {
+namespace {
+
+// Before 2.2, entries have no times, and this is 0.
+uint64_t first_unix_us(const Contents& contents) {
+  std::optional<uint64_t> first;
+  for (const auto& [device, pool] : contents.pools) {
+    if (pool.history.empty()) continue;
+    const uint64_t time = contents.entry(pool.history.front()).unix_us;
+    first = std::min(first.value_or(time), time);
+  }
+  return first.value_or(0);
+}
+
+trace::Process process_starting(uint64_t unix_us) {
+  trace::Process process;
+  process.set_start_unix_us(unix_us);
+  return process;
+}
+
+class Importer {
+ public:
+  explicit Importer(const Contents& contents)
+      : contents_(contents),
+        start_(first_unix_us(contents)),
+        builder_(process_starting(start_)),
+        origins_(contents, builder_) {}
+
+  std::unique_ptr<TraceFile> run(const std::filesystem::path& path) && {
+    add_settings();
+    for (const auto& [device, pool] : contents_.pools) {
+      if (device != kHost)
+        builder_.note(0, [&, device = device](trace::Note& note) { note.mutable_device()->set_ordinal(device); });
+      pools_.emplace_back(contents_, device, origins_, builder_).open();
+    }
+    replay_in_order();
+    builder_.note(0, [&](trace::Note& note) {
+      trace::Framework& framework = *note.mutable_framework();
+      framework.set_name("pytorch");
+      framework.set_backend("native");
+      framework.set_directory(origins_.framework_directory());
+    });
+    const bool has_history = std::ranges::any_of(pools_, &PoolReplay::has_history);
+    if (!has_history || any_pool([](const PoolReplay& pool) { return pool.opening().contradictory; })) {
+      builder_.note(time_, [](trace::Note& note) { note.mutable_gap()->set_recording_stopped(true); });
+    }
+    builder_.note(0, [&](trace::Note& note) {
+      trace::Import& imported = *note.mutable_imported();
+      imported.set_kind("snapshot");
+      imported.set_path(path);
+      for (const char* caveat : caveats(has_history)) imported.add_caveats(caveat);
+    });
+    return std::move(builder_).finish(path);
+  }
+
+ private:
+  template <class Predicate>
+  bool any_pool(const Predicate& predicate) const {
+    return std::ranges::any_of(pools_, predicate);
+  }
+
+  void add_setting(const char* name, std::string_view value) {
+    if (value.empty()) return;
+    builder_.note(0, [&](trace::Note& note) {
+      note.mutable_setting()->set_name(name);
+      note.mutable_setting()->set_value(std::string(value));
+    });
+  }
+
+  // The text is only the last one that was applied, so settings that it does not mention are spelled out too.
+  void add_settings() {
+    const pickle::Store& store = contents_.store;
+    const auto setting = [&](std::string_view key) { return store.find(contents_.settings, key); };
+    const std::string_view stated = store.text(setting("PYTORCH_CUDA_ALLOC_CONF"));
+    std::string all(stated);
+    const auto add = [&](std::string_view name, const auto& value) {
+      if (stated.find(name) == std::string_view::npos)
+        all += fmt::format("{}{}:{}", all.empty() ? "" : ",", name, value);
+    };
+    const bool has_expandable = std::ranges::any_of(contents_.pools, [](const auto& pool) {
+      return std::ranges::any_of(pool.second.segments, &ListedSegment::expandable);
+    });
+    if (contents_.settings.is_dict() ? setting("expandable_segments").count() != 0 : has_expandable) {
+      add("expandable_segments", "True");
+    }
+    if (const uint64_t bytes = setting("max_split_size").count()) add("max_split_size_mb", bytes >> 20);
+    if (const Value share = setting("garbage_collection_threshold");
+        share.kind() == pickle::Kind::kReal && share.real() > 0) {
+      add("garbage_collection_threshold", fmt::format("{:g}", share.real()));
+    }
+    add_setting("PYTORCH_CUDA_ALLOC_CONF", all);
+  }
+
+  // Opening states are at time 0. Entries without times are a microsecond apart.
+  void replay_in_order() {
+    std::vector<PoolReplay*> unfinished;
+    for (PoolReplay& pool : pools_) {
+      if (!pool.done()) unfinished.push_back(&pool);
+    }
+    while (!unfinished.empty()) {
+      const auto next = std::ranges::min_element(unfinished, {}, &PoolReplay::next_unix_us);
+      const uint64_t unix_us = (*next)->next_unix_us();
+      time_ = start_ == 0 ? time_ + 1 : std::max(time_, std::max(unix_us, start_) - start_ + 1);
+      (*next)->step(time_);
+      if ((*next)->done()) unfinished.erase(next);
+    }
+  }
+
+  std::vector<const char*> caveats(bool has_history) const {
+    std::vector<const char*> all{
+        "A snapshot shows only PyTorch's pool: not the card's size, other processes, libraries' own memory, a cap on "
+        "the pool, or how the job ended."};
+    if (any_pool([](const PoolReplay& pool) { return pool.opening().contradictory; })) {
+      all.push_back(
+          "The history leaves out allocations or frees, so it cannot be replayed. Only the moment of the snapshot is "
+          "shown, and the peak and any failure are unknown.");
+    } else if (!has_history) {
+      all.push_back(
+          "The snapshot has no history, so it shows one moment, and the peak and any failure are unknown. "
+          "torch.cuda.memory._record_memory_history() turns it on.");
+    }
+    if (any_pool([](const PoolReplay& pool) { return pool.has_history() && !pool.opening().segments.empty(); })) {
+      all.push_back(
+          "The history starts after the job did, because it wrapped or was turned on late. An earlier peak or failure "
+          "would not show.");
+    }
+    if (any_pool([](const PoolReplay& pool) { return !pool.reached_listed_state(); })) {
+      all.push_back(
+          "The history stops before the snapshot was taken. Blocks that it never mentions may be miscounted.");
+    }
+    if (has_history && start_ == 0) all.push_back("The history has no times, so each entry counts as a microsecond.");
+    if (!origins_.saw_python_frames() && !pools_.empty()) all.push_back("The snapshot holds no Python stacks.");
+    return all;
+  }
+
+  const Contents& contents_;
+  const uint64_t start_;
+  TraceBuilder builder_;
+  Origins origins_;
+  std::list<PoolReplay> pools_;
+  uint64_t time_ = 0;
+};
+
+}  // namespace
+}  // namespace snapshot
+
+bool is_snapshot(std::string_view head) { return pickle::has_pickle_header(head); }
+
+std::unique_ptr<TraceFile> import_snapshot(ByteStream& input) {
+  try {
+    snapshot::Contents contents;
+    snapshot::read_contents(input, contents);
+    return snapshot::Importer(contents).run(input.path());
+  } catch (const InputError& error) {
+    input.fail(error.what());
+  }
+}
+
+}  // namespace whyoom::importers
