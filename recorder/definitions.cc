@@ -54,4 +54,12 @@ uint16_t heap_id(int device, Memory memory, std::string_view framework, std::str
   });
 }
 
+uint32_t before_attach_site() {
+  static constinit std::atomic<uint32_t> site{0};
+  if (const uint32_t known = site.load(std::memory_order_acquire)) return known;
+  const uint32_t label =
+      define(wire::Note::label, [](Fields& fields) { fields.add_text(wire::Label::placeholder, "before attach"); });
+  return site = define(wire::Note::site, [&](Fields& fields) { fields.add_uint32(wire::Site::label, label); });
+}
+
 }  // namespace whyoom::recorder

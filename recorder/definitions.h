@@ -22,4 +22,7 @@ uint32_t define(uint32_t body, const Fill& fill) {
 // Describes the device too, at its first use. `framework` is empty at the driver layer.
 uint16_t heap_id(int device, Memory memory, std::string_view framework = {}, std::string_view name = {});
 
+// Stands in for the stack of a block that is older than the trace.
+uint32_t before_attach_site();
+
 }  // namespace whyoom::recorder

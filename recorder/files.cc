@@ -51,16 +51,6 @@ bool safe_to_map(const fs::path& directory) {
          std::ranges::count(std::array{kExt, kXfs, kTmpfs, kOverlay}, static_cast<uint32_t>(system.f_type)) != 0;
 }
 
-void* map_new_file(const fs::path& path, size_t bytes) {
-  const Descriptor file(path, O_RDWR | O_CREAT | O_EXCL);
-  if (file.get() < 0) return MAP_FAILED;
-  void* memory = posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) == 0
-                     ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0)
-                     : MAP_FAILED;
-  if (memory == MAP_FAILED) unlink(path.c_str());
-  return memory;
-}
-
 }  // namespace
 
 fs::path create_trace(const fs::path& directory, const std::string& stem) {
@@ -86,12 +76,41 @@ void append_to_trace(const fs::path& path, std::string_view bytes) {
   }
 }
 
+std::string read_from_trace(const fs::path& path, uint64_t offset, size_t size) {
+  const Descriptor file(path, O_RDONLY);
+  if (file.get() < 0) fail(errno, path);
+  std::string bytes(size, 0);
+  size_t filled = 0;
+  for (ssize_t count = 1; count != 0 && filled < size; filled += count) {
+    count = TEMP_FAILURE_RETRY(pread(file.get(), &bytes[filled], size - filled, static_cast<off_t>(offset + filled)));
+    if (count < 0) fail(errno, path);
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
+void create_empty(const fs::path& path) {
+  unlink(path.c_str());
+  if (const Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL); file.get() < 0) fail(errno, path);
+}
+
+void* map_new_file(const fs::path& path, size_t bytes) {
+  if (!within_size_limit(bytes) || !safe_to_map(path.parent_path())) return nullptr;
+  const Descriptor file(path, O_RDWR | O_CREAT | O_EXCL);
+  if (file.get() < 0) return nullptr;
+  void* memory = posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) == 0
+                     ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0)
+                     : MAP_FAILED;
+  if (memory != MAP_FAILED) return memory;
+  unlink(path.c_str());
+  return nullptr;
+}
+
 JournalMapping map_journal(const fs::path& trace, size_t bytes) {
   const std::string name = trace.filename().string() + kJournalSuffix;
   std::error_code ignored;
   for (const fs::path& directory : {trace.parent_path(), fs::temp_directory_path(ignored), fs::path("/dev/shm")}) {
-    if (!within_size_limit(bytes) || !safe_to_map(directory)) continue;
-    if (void* memory = map_new_file(directory / name, bytes); memory != MAP_FAILED) return {directory / name, memory};
+    if (void* memory = map_new_file(directory / name, bytes)) return {directory / name, memory};
   }
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();

@@ -22,6 +22,8 @@
 namespace whyoom::recorder {
 
 constinit std::atomic<State> state{State::kIdle};
+constinit std::atomic<bool> asleep{false};
+constinit std::atomic<uint32_t> baselines_asked{0};
 
 namespace {
 

@@ -15,8 +15,22 @@
 
 namespace whyoom::recorder {
 
-enum class State { kIdle, kRecording, kStopped };
+enum class State {
+  kIdle,
+  kRecording,
+  kDetached,  // hooks do nothing until the next attach
+  kStopped,   // for good
+};
 extern constinit std::atomic<State> state;
+
+// Set while events keep the live table and go to no trace, so that they need no stack.
+extern constinit std::atomic<bool> asleep;
+inline bool dormant() { return asleep.load(std::memory_order_relaxed); }
+
+// Moves on whenever recording resumes with no live blocks known, and each pool owes a baseline. It stays 0 in a job
+// that was started under whyoom. It does not change inside guarded().
+extern constinit std::atomic<uint32_t> baselines_asked;
+inline uint32_t baseline_number() { return baselines_asked.load(std::memory_order_relaxed); }
 
 inline bool recording() { return state.load(std::memory_order_acquire) == State::kRecording; }
 
