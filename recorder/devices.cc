@@ -6,6 +6,7 @@
 
 #include "recorder/driver.h"
 #include "recorder/driver_caches.h"
+#include "recorder/host_memory.h"
 #include "recorder/nvml.h"
 #include "recorder/session.h"
 #include "recorder/uncancellable.h"
@@ -19,16 +20,30 @@ constexpr auto kIdlePeriod = 1s;
 constexpr auto kBusyPeriod = 250ms;
 constexpr auto kNvmlPatience = 2s;
 constexpr uint64_t kChangeIntervalUs = 20'000;
-// NVML costs half a millisecond, so only the start of a burst of refusals asks it every time.
+// NVML and /proc cost half a millisecond, so only the start of a burst of refusals asks them every time.
 constexpr int kFailuresAlwaysSampled = 32;
 constexpr uint64_t kFailureIntervalUs = 50'000;
+constexpr uint64_t kNotableHostChange = 16 << 20;
 
 struct Card {
   std::string uuid;
   uint64_t total = 0;
+  bool integrated = false;
   int contexts = 0;
   std::string last_sample;
   uint64_t calls_at_last_sample = 0;
+};
+
+struct FailureBurst {
+  int count = 0;
+  uint64_t next_time = 0;
+
+  bool admit(uint64_t time) {
+    if (count == kFailuresAlwaysSampled && time < next_time) return false;
+    count = std::min(count + 1, kFailuresAlwaysSampled);
+    next_time = time + kFailureIntervalUs;
+    return true;
+  }
 };
 
 struct Devices {
@@ -38,8 +53,8 @@ struct Devices {
   uint64_t calls_begun = 0;
   std::atomic<uint64_t> calls_ended = 0;
   std::atomic<uint64_t> next_change_sample = 0;
-  uint64_t next_failure_query = 0;
-  int failures = 0;
+  FailureBurst device_failures;
+  FailureBurst host_failures;
   bool nvml_tried = false;
   bool sample_wanted = false;
   bool stop_wanted = false;
@@ -124,7 +139,29 @@ bool take_sample(int device, bool ask_nvml, bool keep_unsettled) {
   return settled;
 }
 
+void observe_host(const HostMemory& memory) {
+  observe(wire::Note::host_memory, [&](Fields& fields) {
+    using Field = wire::HostMemory;
+    for (const auto& [field, bytes] :
+         {std::pair(Field::total_bytes, memory.total_bytes), std::pair(Field::available_bytes, memory.available_bytes),
+          std::pair(Field::cgroup_limit, memory.cgroup_limit), std::pair(Field::cgroup_usage, memory.cgroup_usage),
+          std::pair(Field::lock_limit, memory.lock_limit)}) {
+      if (bytes) fields.add_uint64(field, *bytes);
+    }
+  });
+}
+
+// NVML cannot say how full an integrated GPU is, and the sampler has no context in which to ask the driver.
+void follow_host(uint64_t& last_available) {
+  const HostMemory memory = read_host_memory();
+  const uint64_t available = memory.available_bytes.value_or(0);
+  if (std::max(available, last_available) - std::min(available, last_available) < kNotableHostChange) return;
+  last_available = available;
+  observe_host(memory);
+}
+
 void run_sampler() {
+  uint64_t host_available = 0;
   Devices& all = devices();
   initialise_nvml();
   std::unique_lock lock(all.mutex);
@@ -136,12 +173,17 @@ void run_sampler() {
     last = all.stop_wanted;
     std::vector<int> ordinals;
     ordinals.reserve(all.cards.size());
-    for (const auto& [device, card] : all.cards) ordinals.push_back(device);
+    bool shares_host_memory = false;
+    for (const auto& [device, card] : all.cards) {
+      ordinals.push_back(device);
+      shares_host_memory |= card.integrated;
+    }
     lock.unlock();
     guarded([&] {
       for (const int device : ordinals) {
         if (!spilling()) take_sample(device, true, false);
       }
+      if (shares_host_memory && !spilling()) follow_host(host_available);
     });
     lock.lock();
     all.changed.wait_for(lock, kBusyPeriod, [&] { return all.stop_wanted; });
@@ -168,7 +210,7 @@ uint64_t describe_device(int device) {
   driver().device_attribute(&integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, device);
 
   lock.lock();
-  const auto [card, added] = all.cards.try_emplace(device, Card{format_uuid(uuid), total, 0, {}, 0});
+  const auto [card, added] = all.cards.try_emplace(device, Card{format_uuid(uuid), total, integrated != 0});
   if (!added) return total;
   observe(wire::Note::device, [&, &uuid_text = card->second.uuid](Fields& fields) {
     fields.add_int32(wire::Device::ordinal, device);
@@ -210,15 +252,26 @@ void sample_after_change(int device) {
 void sample_at_failure(int device) {
   const Uncancellable uncancellable;
   Devices& all = devices();
-  describe_device(device);
+  if (device != kHost) describe_device(device);
   std::unique_lock lock(all.mutex);
   // A job can fail in its first second, and then the other processes on the card are the likeliest cause.
-  if (all.failures == 0) all.changed.wait_for(lock, kNvmlPatience, [&] { return all.nvml_tried; });
-  const bool ask_nvml = all.failures < kFailuresAlwaysSampled || now() >= all.next_failure_query;
-  all.failures = std::min(all.failures + 1, kFailuresAlwaysSampled);
-  if (ask_nvml) all.next_failure_query = now() + kFailureIntervalUs;
+  if (device != kHost && all.device_failures.count == 0) {
+    all.changed.wait_for(lock, kNvmlPatience, [&] { return all.nvml_tried; });
+  }
+  const bool thorough = (device == kHost ? all.host_failures : all.device_failures).admit(now());
+  // An integrated GPU and pinned memory draw on the same RAM.
+  std::vector<int> affected;
+  bool host_affected = device == kHost;
+  for (const auto& [ordinal, card] : all.cards) {
+    if (ordinal != device && !(device == kHost && card.integrated)) continue;
+    affected.push_back(ordinal);
+    host_affected |= card.integrated;
+  }
   lock.unlock();
-  if (!take_sample(device, ask_nvml, true) && ask_nvml) take_sample(device, true, true);
+  for (const int ordinal : affected) {
+    if (!take_sample(ordinal, thorough, true) && thorough) take_sample(ordinal, true, true);
+  }
+  if (host_affected && thorough) observe_host(read_host_memory());
 }
 
 void start_sampling() { start_background_thread("whyoom-sampler", run_sampler); }

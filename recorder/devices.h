@@ -17,6 +17,7 @@ void end_memory_call();
 
 // For a thread that has just changed what the device holds. Most calls do nothing.
 void sample_after_change(int device);
+// For pinned memory, `device` is kHost.
 void sample_at_failure(int device);
 
 void start_sampling();

@@ -165,7 +165,13 @@ void TraceFile::check_cut_frame(Frame claimed) const {
   }
 }
 
+void TraceFile::append(std::unique_ptr<TraceFile> rest) {
+  if (appended_) return appended_->append(std::move(rest));
+  appended_ = std::move(rest);
+}
+
 void TraceFile::read_chunk(size_t index, trace::Chunk& chunk) const {
+  if (appended_ && index >= own_chunks()) return appended_->read_chunk(index - own_chunks(), chunk);
   if (index == frames_.size()) {
     protozero::pbf_reader field(journal_chunk_);
     field.next();

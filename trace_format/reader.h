@@ -28,10 +28,13 @@ class TraceFile {
 
   const std::filesystem::path& path() const { return path_; }
   const trace::Process& process() const { return process_; }
-  size_t chunk_count() const { return frames_.size() + !journal_chunk_.empty(); }
+  size_t chunk_count() const { return own_chunks() + (appended_ ? appended_->chunk_count() : 0); }
   void read_chunk(size_t index, trace::Chunk& chunk) const;
 
   Journal journal() const { return journal_; }
+
+  // `rest`'s chunks follow this trace's and its journal's, in memory only.
+  void append(std::unique_ptr<TraceFile> rest);
 
   // For a process that has ended: moves the journal's events into the file, then appends `notes`.
   void seal(const std::vector<std::string>& notes) const;
@@ -43,6 +46,7 @@ class TraceFile {
   };
   struct Decoder;
 
+  size_t own_chunks() const { return frames_.size() + !journal_chunk_.empty(); }
   [[noreturn]] void fail(const std::string& cause) const;
   std::string read_bytes(uint64_t offset, uint64_t size) const;
   void open_file();
@@ -63,6 +67,7 @@ class TraceFile {
   std::filesystem::path journal_path_;
   std::string journal_chunk_;  // as it would be appended
   uint64_t journal_end_ = 0;
+  std::unique_ptr<TraceFile> appended_;
 };
 
 // Calls `on_event(const Event&)` for each row of `columns`, until it returns false.

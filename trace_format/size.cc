@@ -4,6 +4,8 @@
 #include <cmath>
 #include <string>
 
+#include "trace_format/input_error.h"
+
 namespace whyoom {
 
 std::optional<uint64_t> parse_size(std::string_view text) {
@@ -20,6 +22,13 @@ std::optional<uint64_t> parse_size(std::string_view text) {
   }
   if (error != std::errc() || !(unit.empty() || unit == "b") || !(number >= 0 && number < 0x1p63)) return std::nullopt;
   return static_cast<uint64_t>(number);
+}
+
+uint64_t parse_max_size(std::string_view text) {
+  const std::optional<uint64_t> size = parse_size(text);
+  if (size && *size >= kLeastMaxSize) return *size;
+  throw InputError("--max-size and WHYOOM_MAX_SIZE take a size of at least 4M, such as 256M, not '" +
+                   std::string(text) + "'");
 }
 
 }  // namespace whyoom
