@@ -28,12 +28,15 @@ uint64_t modified_unix_us(const fs::path& path) {
   return duration_cast<microseconds>(file_clock::to_sys(fs::last_write_time(path)).time_since_epoch()).count();
 }
 
+uint64_t since(const trace::Process& process) { return std::max(process.launch_unix_us(), process.attach_unix_us()); }
+
 // Without a launcher's id, a run is processes that were alive together and are related, or on different hosts.
 bool same_run(const TraceEntry& a, const TraceEntry& b) {
   const trace::Process& p = a.process;
   const trace::Process& q = b.process;
+  if (p.host() == q.host() && p.pid() == q.pid() && p.attach_unix_us() != q.attach_unix_us()) return false;
   if (!p.run_id().empty() && p.run_id() == q.run_id()) return true;
-  const bool overlap = p.launch_unix_us() <= b.last_unix_us && q.launch_unix_us() <= a.last_unix_us;
+  const bool overlap = since(p) <= b.last_unix_us && since(q) <= a.last_unix_us;
   if (p.host() != q.host() || p.run_id() != q.run_id()) return overlap && p.rank() != q.rank();
   return overlap && (p.parent_pid() == q.parent_pid() || p.parent_pid() == q.pid() || p.pid() == q.parent_pid());
 }
@@ -56,7 +59,9 @@ uint64_t last_unix_us(const TraceFile& file) {
 TraceEntry describe(const fs::path& path) {
   try {
     const TraceFile file(path);
-    if (file.chunk_count() != 0) return {path, file.process(), file.process().start_unix_us(), last_unix_us(file)};
+    if (file.chunk_count() != 0)
+      return {path, file.process(), std::max(file.process().start_unix_us(), since(file.process())),
+              last_unix_us(file)};
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): reported if the trace turns out to be wanted
   }
   return {path, {}, modified_unix_us(path), modified_unix_us(path)};

@@ -38,6 +38,7 @@ struct Attribution {
   std::string library;
   std::string function;     // the compiled function that was running
   std::string module_path;  // of the nn.Module
+  std::string annotation;   // the job's own name for this work
   std::string placeholder;  // why there is no stack
 
   std::string location() const;

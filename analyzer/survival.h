@@ -26,9 +26,10 @@ struct Ending {
   std::optional<int> status;
   std::optional<int> signal;
   std::optional<bool> launcher_succeeded;
+  bool detached = false;
   std::vector<std::string> exception_types;
 
-  bool went_well() const { return status || signal ? status == 0 : launcher_succeeded.value_or(false); }
+  bool went_well() const { return status || signal ? status == 0 : detached || launcher_succeeded.value_or(false); }
   bool died_of_out_of_memory() const { return !went_well() && raised_out_of_memory(); }
   bool raised_out_of_memory() const;
 };

@@ -169,6 +169,7 @@ Json to_json(const Holder& holder) {
           {"name", holder.where.name()},
           {"op", holder.where.op_is_named ? Json(holder.where.op) : Json()},
           {"function", to_json(holder.where.function)},
+          {"annotation", to_json(holder.where.annotation)},
           {"path_bytes", holder.path_bytes},
           {"managed", holder.managed},
           {"groups", to_json(holder.groups, kGroupsListed)},

@@ -48,6 +48,8 @@ std::string failure_headline(const Report& report) {
 void print_answer(Page& page, const Report& report) {
   const Verdict& verdict = report.verdict;
   print_fault(page, report);
+  if (report.fault && !report.failure) return;
+  page.gap();
   if (report.failure) {
     std::string cause = verdict.cause == Cause::kOutsideAllocator ? "outside the allocator" : name_of(verdict.cause);
     if (!verdict.pattern.empty() && verdict.pattern != cause) cause += " (" + verdict.pattern + ")";
@@ -120,6 +122,10 @@ std::string render_verdict(const Report& report, const TextStyle& style) {
 std::string render_text(const Report& report, const TextStyle& style) {
   Page page(style);
   print_answer(page, report);
+  if (report.fault && report.events == 0 && !report.failure) {
+    print_footer(page, report);
+    return std::move(page).finish();
+  }
   if (const DeviceReport* device = device_with_ledger(report)) print_ledger(page, *device, describe_moment(report));
   print_advice(page, report.verdict);
   print_ranks(page, report);

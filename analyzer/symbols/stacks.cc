@@ -51,6 +51,7 @@ void add_label(const trace::Label& label, Attribution& where) {
   for (auto [field, text] : {std::pair(&where.op, &label.op()),
                              {&where.function, &label.function()},
                              {&where.module_path, &label.module_path()},
+                             {&where.annotation, &label.annotation()},
                              {&where.placeholder, &label.placeholder()}}) {
     if (field->empty()) *field = *text;
   }

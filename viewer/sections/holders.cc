@@ -29,6 +29,7 @@ std::string describe_blocks(const Holder& holder, bool with_caller) {
                                       : fmt::format("; {} is {} x {}", format_bytes(group.bytes), group.count, work);
   }
   if (!where.function.empty()) text += "; in " + where.function;
+  if (!where.annotation.empty()) text += "; in " + where.annotation;
   if (!group.module_path.empty()) text += "; in module " + group.module_path;
   if (const std::string caller = caller_of(holder); with_caller && !caller.empty()) {
     text += fmt::format("; {}via {}", holder.path_bytes == holder.bytes ? "" : format_bytes(holder.path_bytes) + " ",
