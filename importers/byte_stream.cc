@@ -13,7 +13,7 @@ constexpr size_t kBlockBytes = 1 << 18;
 
 }  // namespace
 
-ByteStream::ByteStream(std::filesystem::path path)
+ByteStream::ByteStream(std::filesystem::path path, const std::filesystem::path& source)
     : path_(std::move(path)), archive_(archive_read_new(), archive_read_free) {
   archive* reader = archive_.get();
   for (const auto support :
@@ -22,13 +22,14 @@ ByteStream::ByteStream(std::filesystem::path path)
         archive_read_support_format_raw}) {
     support(reader);
   }
-  if (archive_read_open_filename(reader, path_ == "-" ? nullptr : path_.c_str(), kBlockBytes) != ARCHIVE_OK) {
+  if (archive_read_open_filename(reader, source == "-" ? nullptr : source.c_str(), kBlockBytes) != ARCHIVE_OK) {
     const int error = archive_errno(reader);
     fail(error > 0 && error != EILSEQ ? std::strerror(error) : "its compressed data is damaged or cut short");
   }
   archive_entry* entry = nullptr;
   ended_ = archive_read_next_header(reader, &entry) != ARCHIVE_OK;
-  plain_file_ = archive_filter_count(reader) == 1 && path_ != "-" && std::filesystem::is_regular_file(path_);
+  plain_file_ =
+      archive_filter_count(reader) == 1 && path_ == source && path_ != "-" && std::filesystem::is_regular_file(path_);
   head_.resize(kHeadBytes);
   head_.resize(decompress(head_.data(), head_.size()));
 }

@@ -14,7 +14,9 @@ class ByteStream {
  public:
   static constexpr size_t kHeadBytes = 4096;
 
-  explicit ByteStream(std::filesystem::path path);
+  explicit ByteStream(const std::filesystem::path& path) : ByteStream(path, path) {}
+  // Reads `source`, and calls it `path`.
+  ByteStream(std::filesystem::path path, const std::filesystem::path& source);
 
   const std::filesystem::path& path() const { return path_; }
   // The first kHeadBytes, or all that there is. Reading is not affected.
