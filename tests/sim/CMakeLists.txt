@@ -109,6 +109,10 @@ foreach(cuda 12 13)
   target_link_libraries(sim_cublas_lt${cuda} PRIVATE sim_cublas_lt_objects sim_cudart_static)
 endforeach()
 
+sim_library(sim_cudnn libcudnn.so.9 libcudnn.so.9 "cudnn*" cudnn.cc)
+target_link_libraries(sim_cudnn PRIVATE sim_cudart_static)
+sim_library(sim_unused libsim_unused.so "" "cu*" unused.cc)
+
 # The linter needs each source once.
 set_target_properties(sim_cudart11 sim_cudart12 sim_cudart_objects sim_cupti12 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

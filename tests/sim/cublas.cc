@@ -66,6 +66,12 @@ int cublasCreate_v2(Handle** out) {
   return kSuccess;
 }
 
+const char* cublasGetStatusString() { return "an error in the simulated cuBLAS"; }
+
+// Newer than any that a framework asks for.
+int cublasGetProperty(int, int* part) { return *part = 99, kSuccess; }
+int cublasGetVersion_v2(Handle*, int* version) { return *version = 999999, kSuccess; }
+
 int cublasSetStream_v2(Handle* handle, cudaStream_t stream) { return Set(handle, &Handle::stream, stream); }
 int cublasGetStream_v2(Handle* handle, cudaStream_t* stream) { return Get(handle, &Handle::stream, stream); }
 int cublasSetMathMode(Handle* handle, int mode) { return Set(handle, &Handle::math_mode, mode); }

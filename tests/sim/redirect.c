@@ -18,8 +18,13 @@ static const char* const kLibraries[][2] = {
     {"libcublasLt.so.12", "libcublasLt.so.12"},
     {"libcublasLt.so.13", "libcublasLt.so.13"},
     {"libnvidia-ml.so", "libnvidia-ml.so.1"},
+    // These are partial, so they serve only TensorFlow and JAX, which look each function up when they need it.
+    {"libcudnn.so", "libcudnn.so.9"},
+    {"libcufft.so", "libsim_unused.so"},
+    {"libcusolver.so", "libsim_unused.so"},
+    {"libcusparse.so", "libsim_unused.so"},
 };
-enum { kLibraryCount = sizeof kLibraries / sizeof *kLibraries, kMaxPath = 4096 };
+enum { kLibraryCount = sizeof kLibraries / sizeof *kLibraries, kPartialCount = 4, kMaxPath = 4096 };
 
 static char paths[kLibraryCount][kMaxPath];
 static int hide_nvml;
@@ -30,6 +35,16 @@ static const char* After(const char* text, const char* prefix) {
     if (*text != *prefix) return NULL;
   }
   return text;
+}
+
+static int Contains(const char* text, const char* part) {
+  while (*text && !After(text, part)) ++text;
+  return *text != 0;
+}
+
+static int BindsLazily(const struct link_map* library) {
+  return Contains(library->l_name, "/libtensorflow") || Contains(library->l_name, "/jax_plugins/") ||
+         Contains(library->l_name, "_plugin/_");
 }
 
 static void Append(char* path, const char* text) {
@@ -56,14 +71,14 @@ __attribute__((constructor)) static void ReadEnvironment(int argc, char** argv, 
 unsigned la_version(unsigned version) { return version < LAV_CURRENT ? version : LAV_CURRENT; }
 
 char* la_objsearch(const char* name, uintptr_t* cookie, unsigned flag) {
-  (void)cookie;
   if (flag != LA_SER_ORIG) return (char*)name;
   const char* file = name;
   for (const char* c = name; *c; ++c) {
     if (*c == '/') file = c + 1;
   }
   if (hide_nvml && After(file, "libnvidia-ml.so")) return "/nonexistent/libnvidia-ml.so.1";
-  for (int i = 0; i < kLibraryCount; ++i) {
+  const int count = kLibraryCount - (BindsLazily((const struct link_map*)*cookie) ? 0 : kPartialCount);
+  for (int i = 0; i < count; ++i) {
     const char* rest = After(file, kLibraries[i][0]);
     if (rest && (!*rest || *rest == '.') && *paths[i]) return paths[i];
   }

@@ -1,4 +1,5 @@
-// Copies and fills. Device memory has no contents: it drops writes and reads as zeros.
+// Copies and fills. Device memory has no contents: it drops writes and reads as zeros. The exception is for
+// TensorFlow, which sends constants to the device and reads them back: cuMemcpyHtoDAsync keeps a few bytes.
 #include <algorithm>
 #include <cstring>
 
@@ -6,6 +7,23 @@
 
 namespace sim::driver {
 namespace {
+
+constexpr size_t kLargestConstant = 64;
+
+using Constants = std::map<uint64_t, std::string>;
+
+void Overwrite(uint64_t address, size_t bytes, std::string constant = {}) {
+  const Lock lock;
+  auto& constants = Global<Constants>();
+  constants.erase(constants.lower_bound(address), constants.lower_bound(address + bytes));
+  if (!constant.empty()) constants[address] = std::move(constant);
+}
+
+std::string ConstantAt(uint64_t address, size_t bytes) {
+  const Lock lock;
+  const auto found = Global<Constants>().find(address);
+  return found != Global<Constants>().end() && found->second.size() == bytes ? found->second : "";
+}
 
 // The bytes at an address, or null if they are on a device. Managed memory moves to its device.
 void* Reach(uint64_t address) {
@@ -27,13 +45,16 @@ CUresult Enqueue(CUstream stream, Work work) {
   return CUDA_SUCCESS;
 }
 
-CUresult Copy(uint64_t to, uint64_t from, size_t bytes, CUstream stream = nullptr) {
+CUresult Copy(uint64_t to, uint64_t from, size_t bytes, CUstream stream = nullptr, bool keep = false) {
   if (bytes && (!to || !from)) return CUDA_ERROR_INVALID_VALUE;
   return Enqueue(stream, [&] {
     void* destination = Reach(to);
     const void* source = Reach(from);
     if (destination && source) memmove(destination, source, bytes);
-    if (destination && !source) memset(destination, 0, bytes);
+    std::string constant = source ? "" : ConstantAt(from, bytes);
+    if (source && keep && bytes <= kLargestConstant) constant.assign(static_cast<const char*>(source), bytes);
+    if (destination && !source) constant.copy(static_cast<char*>(memset(destination, 0, bytes)), bytes);
+    if (!destination) Overwrite(to, bytes, std::move(constant));
   });
 }
 
@@ -41,6 +62,7 @@ template <class T>
 CUresult Fill(uint64_t address, T value, size_t count, CUstream stream = nullptr) {
   return Enqueue(stream, [&] {
     if (void* destination = Reach(address)) std::fill_n(static_cast<T*>(destination), count, value);
+    Overwrite(address, count * sizeof value);
   });
 }
 
@@ -62,11 +84,15 @@ CUresult MemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstrea
 }
 
 CUresult MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  return Copy(to, AddressOf(from), bytes, stream);
+  return Copy(to, AddressOf(from), bytes, stream, true);
 }
 
 CUresult MemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return Copy(AddressOf(to), from, bytes, stream);
+}
+
+CUresult MemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes, CUstream stream) {
+  return Copy(to, from, bytes, stream);
 }
 
 CUresult MemsetD8(CUdeviceptr address, unsigned char value, size_t count) { return Fill(address, value, count); }

@@ -43,6 +43,11 @@ CUresult AddNode(CUgraphNode* handle, CUgraph graph, const CUgraphNode_st& node)
   return node.address ? Record(Op::kOther, Kind::kGraph, node.device, node.address, node.bytes) : CUDA_SUCCESS;
 }
 
+CUresult AddWork(CUgraphNode* handle, CUgraph graph, CUgraphNodeType type) {
+  const Lock lock;
+  return graph ? AddNode(handle, graph, {type}) : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult AddAllocation(CUgraphNode* handle, CUgraph graph, int device, uint64_t bytes, CUdeviceptr* address) {
   if (!graph || !IsDevice(device) || bytes == 0) return CUDA_ERROR_INVALID_VALUE;
   *address = TakeAddresses(device, bytes, kAlignment);
@@ -152,6 +157,39 @@ CUresult GraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* depen
                       size_t count, CUgraphNodeParams* parameters) {
   return GraphAddNode(node, graph, dependencies, count, parameters);
 }
+
+// XLA builds its graphs node by node. Their parameters mean nothing here.
+CUresult GraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                            const CUDA_KERNEL_NODE_PARAMS*) {
+  return AddWork(node, graph, CU_GRAPH_NODE_TYPE_KERNEL);
+}
+
+CUresult GraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, const CUDA_MEMCPY3D*,
+                            CUcontext) {
+  return AddWork(node, graph, CU_GRAPH_NODE_TYPE_MEMCPY);
+}
+
+CUresult GraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                            const CUDA_MEMSET_NODE_PARAMS*, CUcontext) {
+  return AddWork(node, graph, CU_GRAPH_NODE_TYPE_MEMSET);
+}
+
+CUresult GraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t, CUgraph) {
+  return AddWork(node, graph, CU_GRAPH_NODE_TYPE_GRAPH);
+}
+
+CUresult GraphAddEmptyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t) {
+  return AddWork(node, graph, CU_GRAPH_NODE_TYPE_EMPTY);
+}
+
+CUresult GraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) { return CUDA_SUCCESS; }
+CUresult GraphExecMemcpyNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_MEMCPY3D*, CUcontext) {
+  return CUDA_SUCCESS;
+}
+CUresult GraphExecMemsetNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_MEMSET_NODE_PARAMS*, CUcontext) {
+  return CUDA_SUCCESS;
+}
+CUresult GraphExecChildGraphNodeSetParams(CUgraphExec, CUgraphNode, CUgraph) { return CUDA_SUCCESS; }
 
 CUresult GraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
   if (!executable || !graph) return CUDA_ERROR_INVALID_VALUE;

@@ -120,6 +120,16 @@ CUresult ModuleGetFunction(CUfunction* function, CUmodule module, const char* na
   return Answer(function, &found);
 }
 
+// XLA keeps its constants in a module. They are part of its cost, so they all share an address.
+CUresult ModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module, const char*) {
+  if (!module) return CUDA_ERROR_INVALID_HANDLE;
+  const Lock lock;
+  static const uint64_t globals = TakeAddresses(0, kPage);
+  if (address) *address = globals;
+  if (bytes) *bytes = kPage;
+  return CUDA_SUCCESS;
+}
+
 CUresult LibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned, CUlibraryOption*,
                          void**, unsigned) {
   if (!library || !image) return CUDA_ERROR_INVALID_VALUE;

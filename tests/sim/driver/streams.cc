@@ -147,7 +147,8 @@ CUresult EventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
 CUresult IpcGetEventHandle(CUipcEventHandle* handle, CUevent) { return Answer(handle, {}); }
 CUresult IpcOpenEventHandle(CUevent* event, CUipcEventHandle) { return EventCreate(event, 0); }
 
-CUresult StreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+CUresult StreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode*, const CUgraphEdgeData*, size_t,
+                                   CUstreamCaptureMode) {
   if (&ResolveStream(stream) == &legacy_stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   if (CaptureOf(stream)) return CUDA_ERROR_ILLEGAL_STATE;
   const Lock lock;
@@ -155,9 +156,13 @@ CUresult StreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   auto& captures = Global<std::list<Capture>>();
   Capture& capture = captures.emplace_back();
   capture.id = captures.size();
-  capture.graph = NewGraph();
+  capture.graph = graph ? graph : NewGraph();
   ResolveStream(stream).capture = &capture;
   return CUDA_SUCCESS;
+}
+
+CUresult StreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  return StreamBeginCaptureToGraph(stream, nullptr, nullptr, nullptr, 0, mode);
 }
 
 CUresult StreamEndCapture(CUstream stream, CUgraph* graph) {

@@ -79,6 +79,11 @@ cudaError_t LaunchKernelExC(const cudaLaunchConfig_t* shape, const void* functio
   return LaunchKernel(function, shape->gridDim, shape->blockDim, arguments, shape->dynamicSmemBytes, shape->stream);
 }
 
+cudaError_t GetFuncBySymbol(cudaFunction_t* handle, const void* function) {
+  if (const cudaError_t error = EnsureContext()) return error;
+  return Answer(handle, Resolve(function));
+}
+
 cudaError_t FuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
   return InContext(&Driver::FuncSetAttribute, Resolve(function), static_cast<CUfunction_attribute>(attribute), value);
 }
