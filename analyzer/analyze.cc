@@ -241,6 +241,7 @@ Investigation build(Run run, std::vector<std::string> notes, const ReportOptions
   result.report.process = run.members[run.chosen].summary;
   for (const Member& member : run.members) result.report.processes.push_back(member.summary);
   Builder(run, result).build(options);
+  result.members = std::move(run.members);
   return result;
 }
 

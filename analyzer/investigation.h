@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analyzer/analyze.h"
-#include "analyzer/history.h"
+#include "analyzer/ranks/processes.h"
 #include "analyzer/symbols/stacks.h"
 
 namespace whyoom {
@@ -12,6 +12,7 @@ struct Investigation {
   std::unique_ptr<Stacks> stacks;
   Moment moment;  // the one on show
   Report report;
+  std::vector<Member> members;  // as report.processes
 };
 
 // Chooses the process as `analyze` does.

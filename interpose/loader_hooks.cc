@@ -4,6 +4,7 @@
 #include "cupti/subscriber.h"
 #include "interpose/cuda/ways_in.h"
 #include "interpose/export.h"
+#include "interpose/frameworks/cupy/pool.h"
 #include "interpose/profiler_hooks.h"
 #include "recorder/loader.h"
 #include "recorder/session.h"
@@ -37,6 +38,7 @@ void* look_up_hooked(void* library, const char* name) {
 }  // namespace
 
 extern "C" recorder::Dlsym whyoom_choose_dlsym(void* library, const char* name) {
+  if (name[0] == 'P' && std::string_view(name).starts_with("PyInit_")) cupy::on_extension_import(name);
   const bool hooked =
       library != RTLD_NEXT && name[0] == 'c' && name[1] == 'u' && (is_driver_call(name) || needs_profiler_slot(name));
   return hooked ? look_up_hooked : real_dlsym();

@@ -27,6 +27,10 @@ struct PoolRequest {
   uint64_t bytes = 0;
   Caller caller;
   uint16_t segment_heap = 0;  // if set, driver blocks are recorded as this heap's segments
+  // The same for a pool that learns its device only from the driver. `grown_heap` is the last answer.
+  uint16_t (*device_segment_heap)(int device) = nullptr;
+  uint16_t grown_heap = 0;
+  uint32_t lane = 0;  // of those segments
   std::optional<Refusal> driver_refusal;
   bool refusal_recorded = false;
 };

@@ -51,12 +51,9 @@ void print_answer(Page& page, const Report& report) {
   if (report.fault && !report.failure) return;
   page.gap();
   if (report.failure) {
-    std::string cause = verdict.cause == Cause::kOutsideAllocator ? "outside the allocator" : name_of(verdict.cause);
-    if (!verdict.pattern.empty() && verdict.pattern != cause) cause += " (" + verdict.pattern + ")";
-    std::ranges::replace(cause, '_', ' ');
     page.prose({failure_headline(report), Ink::kAlarm});
     page.gap();
-    page.prose({fmt::format("Cause: {}. {}", cause, verdict.summary), Ink::kBold});
+    page.prose({fmt::format("Cause: {}. {}", cause_title(verdict), verdict.summary), Ink::kBold});
   } else {
     page.prose({peak_headline(report), Ink::kBold});
     page.prose({verdict.summary});
@@ -108,6 +105,13 @@ void print_footer(Page& page, const Report& report) {
 }
 
 }  // namespace
+
+std::string cause_title(const Verdict& verdict) {
+  std::string cause = verdict.cause == Cause::kOutsideAllocator ? "outside the allocator" : name_of(verdict.cause);
+  if (!verdict.pattern.empty() && verdict.pattern != cause) cause += " (" + verdict.pattern + ")";
+  std::ranges::replace(cause, '_', ' ');
+  return cause;
+}
 
 std::string headline(const Report& report) { return report.failure ? failure_headline(report) : peak_headline(report); }
 

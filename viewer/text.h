@@ -4,6 +4,8 @@
 
 namespace whyoom {
 
+// "capacity (leak)"
+std::string cause_title(const Verdict& verdict);
 // The report's first sentence.
 std::string headline(const Report& report);
 

@@ -39,9 +39,16 @@ DriverBlock Call::make_block(Space space, int device, uint16_t heap, uint64_t ad
                          .address = address,
                          .requested = bytes,
                          .size = bytes};
-  const uint16_t segment_heap =
-      thread_slots.request != nullptr && device == kHost ? thread_slots.request->segment_heap : 0;
-  return {.space = space, .allocation = allocation, .segment_heap = segment_heap};
+  DriverBlock block{.space = space, .allocation = allocation};
+  recorder::PoolRequest* request = thread_slots.request;
+  if (request == nullptr) return block;
+  if (device == kHost) {
+    block.segment_heap = request->segment_heap;
+  } else if (request->device_segment_heap != nullptr && heap == recorder::heap_id(device, Memory::DEVICE)) {
+    block.segment_heap = request->grown_heap = request->device_segment_heap(device);
+    block.allocation.lane = request->lane;
+  }
+  return block;
 }
 
 void Call::refused(int device, uint16_t heap, std::optional<uint64_t> bytes) {

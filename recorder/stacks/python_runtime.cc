@@ -130,13 +130,6 @@ int register_exit_callback(void* /*unused*/) {
   return 0;
 }
 
-void* python_library() {
-  if (real_dlsym()(RTLD_DEFAULT, "Py_GetVersion") != nullptr) return dlopen(nullptr, RTLD_LAZY);
-  Dl_info embedded{};
-  void* function = find_definition("Py_GetVersion");
-  return function != nullptr && dladdr(function, &embedded) != 0 ? loaded_library(embedded.dli_fname) : nullptr;
-}
-
 std::string bind_interpreter(void* library) {
   const char* (*version)() = nullptr;
   if (!bind(version, library, "Py_GetVersion")) return {};
@@ -167,6 +160,13 @@ std::string bind_interpreter(void* library) {
 }
 
 }  // namespace
+
+void* python_library() {
+  if (real_dlsym()(RTLD_DEFAULT, "Py_GetVersion") != nullptr) return dlopen(nullptr, RTLD_LAZY);
+  Dl_info embedded{};
+  void* function = find_definition("Py_GetVersion");
+  return function != nullptr && dladdr(function, &embedded) != 0 ? loaded_library(embedded.dli_fname) : nullptr;
+}
 
 std::string find_python() {
   std::string problem = bind_interpreter(python_library());

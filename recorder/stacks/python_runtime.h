@@ -15,6 +15,8 @@ struct PythonRuntime {
   uint64_t (*thread_state)();
 };
 
+// A handle under which to look up the interpreter's symbols, or null.
+void* python_library();
 // Returns why stacks cannot be read, or nothing if they can or there is no Python.
 std::string find_python();
 // Null when there is no Python that can be read.

@@ -3,6 +3,7 @@
 
 #include "interpose/export.h"
 #include "interpose/frameworks/pytorch/hooks.h"
+#include "interpose/frameworks/pytorch/modules.h"
 #include "recorder/session.h"
 #include "recorder/thread.h"
 
@@ -28,7 +29,7 @@ Handle (*real_execute)(void*, const uintptr_t&, Word, Word) = nullptr;
 // The address of a member of the task that this thread is working on, or 0.
 uintptr_t (*inside_current_task)() = nullptr;
 
-Caller find_origin() {
+Caller find_pass() {
   const uintptr_t member = running.load(std::memory_order_relaxed) != 0 ? inside_current_task() : 0;
   if (member == 0) return {};
   const Pass* nearest = nullptr;
@@ -44,13 +45,19 @@ Caller find_origin() {
   return nearest->own_thread == recorder::this_thread().id() ? nearest->outer_origin : nearest->caller;
 }
 
+Caller find_origin_with_modules() {
+  const Caller pass = find_pass();
+  const uint32_t site = module_origin(pass.site != 0);
+  return {site != 0 ? site : pass.site, pass.thread};
+}
+
 Pass* begin_pass(uintptr_t task) {
   const Caller caller = recorder::this_thread().capture_caller();
   for (size_t index = 0; index < passes.size(); ++index) {
     Pass& pass = passes[index];
     if (pass.taken.exchange(true)) continue;
     pass.caller = caller;
-    pass.outer_origin = find_origin();
+    pass.outer_origin = find_pass();
     pass.own_thread = recorder::this_thread().id();
     pass.task = task;
     for (size_t used = slots_in_use; used <= index && !slots_in_use.compare_exchange_weak(used, index + 1);) {
@@ -88,7 +95,12 @@ bool hook_autograd() {
                            "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_null_typeIS9_EEEEONS0_"
                            "11InputBufferE"}) {
     if (!torch_python.redirect_import(name + rest, on_execute, real_execute)) continue;
-    recorder::set_origin_source(find_origin);
+    const char* wanted = getenv("WHYOOM_MODULES");
+    const bool with_modules = wanted != nullptr && std::string_view(wanted) == "1";
+    const bool hooked =
+        with_modules && hook_modules(std::string_view(rest).find("intrusive") != std::string_view::npos);
+    if (with_modules && !hooked) recorder::warn("Modules are not named: this PyTorch's op callbacks are not known.");
+    recorder::set_origin_source(hooked ? find_origin_with_modules : find_pass);
     return true;
   }
   return false;

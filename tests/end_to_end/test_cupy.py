@@ -1,0 +1,65 @@
+import json
+
+from harness import JOBS, MIB, caveats, execute, holder_at, ledger, record, simulator_only
+
+JOB = JOBS / "cupy_scenarios.py"
+CARD = ("--memory", "2G")
+
+
+def run(folder, python, *arguments, **options):
+    recording = record(folder, python, JOB, *arguments, simulator=CARD, **options)
+    return recording, json.loads(recording.result.stdout or "null")
+
+
+def test_totals_equal_the_pools_own_with_four_threads(tmp_path, cupy):
+    recording, theirs = run(tmp_path, cupy, "churn")
+    result = recording.report("--at", "end")
+    (device,) = result["devices"]
+    assert device["current"] == {
+        "requested_bytes": theirs["requested"],
+        "allocated_bytes": theirs["used"],
+        "reserved_bytes": theirs["total"],
+    }
+    assert device["allocations"] == theirs["allocations"]
+    assert holder_at(result["holders"], JOB, "churned")["bytes"] == theirs["requested"]
+    assert len({segment["stream"] for segment in device["fragmentation"]["segments"]}) > 1
+    (framework,) = result["frameworks"]
+    assert framework["name"] == "cupy" and framework["followed"] and framework["version"][0].isdigit()
+    assert caveats(result) == []
+
+
+@simulator_only
+def test_a_full_card(tmp_path, cupy):
+    recording, theirs = run(tmp_path, cupy, "fill", status=1)
+    result = recording.report()
+    assert result["verdict"]["cause"] == "capacity"
+    assert result["failure"]["requested_bytes"] == 100 * MIB
+    assert result["failure"]["layer"] == "pool"
+    assert result["survived"]["count"] == 0
+    assert holder_at(result["holders"], JOB, "hoarded")["bytes"] == theirs["used"]
+    assert caveats(result) == []
+
+
+def test_a_limit(tmp_path, cupy):
+    result = run(tmp_path, cupy, "limited", status=1)[0].report()
+    assert result["verdict"]["cause"] == "configured_limit"
+    assert result["failure"]["limit_bytes"] == 300 * MIB
+
+
+def test_a_pool_of_managed_memory_is_left_to_the_driver_layer(tmp_path, cupy):
+    (device,) = run(tmp_path, cupy, "managed")[0].report("--at", "end")["devices"]
+    assert device["managed_bytes"] == 8 * MIB
+    assert "live tensors" not in ledger(device)
+
+
+@simulator_only
+def test_two_frameworks_have_their_own_rows(tmp_path, cupy, torch):
+    packages = execute(cupy, "-c", "import cupy, os; print(os.path.dirname(cupy.__path__[0]))").stdout.strip()
+    recording, theirs = run(tmp_path, torch, "beside_pytorch", packages, status=1)
+    result = recording.report()
+    rows = ledger(result["devices"][0])
+    assert rows["live tensors"] == theirs["torch"] == 200 * MIB
+    assert rows["live tensors (CuPy)"] == theirs["used"] == 100 * MIB
+    assert rows["holes in the pool (CuPy)"] == theirs["total"] - theirs["used"]
+    assert result["verdict"]["cause"] == "outside_allocator"
+    assert "CuPy's pool" in result["verdict"]["summary"]
