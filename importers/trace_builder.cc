@@ -19,6 +19,13 @@ uint32_t defined_id(const trace::Note& note) {
 
 }  // namespace
 
+void add_frame(trace::NamedStack& stack, const NamedFrame& frame) {
+  stack.add_function(frame.function);
+  stack.add_file(frame.file);
+  stack.add_line(frame.line);
+  stack.add_is_native(frame.native);
+}
+
 TraceBuilder::TraceBuilder(const trace::Process& process) : file_(std::tmpfile(), fclose) {
   if (!file_) fail_to_write();
   write(trace_preamble());
@@ -37,6 +44,24 @@ void TraceBuilder::add(const trace::Note& note) {
   chunk_.add_note(encoded);
   note_bytes_ += encoded.size();
   if (note_bytes_ >= kNoteBytesPerChunk) flush();
+}
+
+void TraceBuilder::add_device(int ordinal) {
+  note(0, [&](trace::Note& note) { note.mutable_device()->set_ordinal(ordinal); });
+}
+
+void TraceBuilder::add_import(const std::string& kind, const std::filesystem::path& path,
+                              const std::vector<std::string>& caveats) {
+  note(0, [&](trace::Note& note) {
+    trace::Import& imported = *note.mutable_imported();
+    imported.set_kind(kind);
+    imported.set_path(path);
+    for (const std::string& caveat : caveats) imported.add_caveats(caveat);
+  });
+}
+
+void TraceBuilder::add_missing_end(uint64_t time) {
+  note(time, [](trace::Note& note) { note.mutable_gap()->set_recording_stopped(true); });
 }
 
 template <class Definition>
@@ -84,16 +109,17 @@ uint32_t TraceBuilder::site(std::span<const NamedFrame> frames, trace::Label lab
   trace::Site site;
   if (!frames.empty()) {
     trace::NamedStack& stack = *note.mutable_named_stack();
-    for (const NamedFrame& frame : frames) {
-      stack.add_function(frame.function);
-      stack.add_file(frame.file);
-      stack.add_line(frame.line);
-      stack.add_is_native(frame.native);
-    }
+    for (const NamedFrame& frame : frames) add_frame(stack, frame);
     site.set_named_stack(define(note, stack));
   }
   if (label.ByteSizeLong() != 0) site.set_label(define(note, *note.mutable_label() = std::move(label)));
   return site.ByteSizeLong() != 0 ? define(note, *note.mutable_site() = site) : 0;
+}
+
+uint32_t TraceBuilder::placeholder_site(const std::string& why_no_stack) {
+  trace::Label label;
+  label.set_placeholder(why_no_stack);
+  return site({}, std::move(label));
 }
 
 std::unique_ptr<TraceFile> TraceBuilder::finish(const std::filesystem::path& path) && {

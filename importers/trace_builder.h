@@ -16,6 +16,8 @@ struct NamedFrame {
   bool native = false;
 };
 
+void add_frame(trace::NamedStack& stack, const NamedFrame& frame);
+
 // Writes an importer's findings as a trace, into a temporary file, so that one analysis serves every input.
 class TraceBuilder {
  public:
@@ -32,12 +34,20 @@ class TraceBuilder {
     add(note);
   }
 
+  // One whose name and size are unknown.
+  void add_device(int ordinal);
+  // `caveats` say what the input cannot show.
+  void add_import(const std::string& kind, const std::filesystem::path& path, const std::vector<std::string>& caveats);
+  // The input does not show what came after `time`.
+  void add_missing_end(uint64_t time);
+
   // Equal definitions share an id. Ids go on from those in notes given to `add`.
   uint16_t heap(int device, trace::Memory memory, const std::string& framework, const std::string& name = {});
   uint32_t lane(uint64_t stream, uint64_t pool_high = 0, uint64_t pool_low = 0);
   uint32_t tensor(const std::string& dtype, std::span<const int64_t> shape);
   // Innermost first.
   uint32_t site(std::span<const NamedFrame> frames, trace::Label label = {});
+  uint32_t placeholder_site(const std::string& why_no_stack);
 
   // `path` is what messages call it.
   std::unique_ptr<TraceFile> finish(const std::filesystem::path& path) &&;

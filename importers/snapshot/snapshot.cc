@@ -40,8 +40,7 @@ class Importer {
   std::unique_ptr<TraceFile> run(const std::filesystem::path& path) && {
     add_settings();
     for (const auto& [device, pool] : contents_.pools) {
-      if (device != kHost)
-        builder_.note(0, [&, device = device](trace::Note& note) { note.mutable_device()->set_ordinal(device); });
+      if (device != kHost) builder_.add_device(device);
       pools_.emplace_back(contents_, device, origins_, builder_).open();
     }
     replay_in_order();
@@ -53,14 +52,9 @@ class Importer {
     });
     const bool has_history = std::ranges::any_of(pools_, &PoolReplay::has_history);
     if (!has_history || any_pool([](const PoolReplay& pool) { return pool.opening().contradictory; })) {
-      builder_.note(time_, [](trace::Note& note) { note.mutable_gap()->set_recording_stopped(true); });
+      builder_.add_missing_end(time_);
     }
-    builder_.note(0, [&](trace::Note& note) {
-      trace::Import& imported = *note.mutable_imported();
-      imported.set_kind("snapshot");
-      imported.set_path(path);
-      for (const char* caveat : caveats(has_history)) imported.add_caveats(caveat);
-    });
+    builder_.add_import("snapshot", path, caveats(has_history));
     return std::move(builder_).finish(path);
   }
 
@@ -117,30 +111,31 @@ class Importer {
     }
   }
 
-  std::vector<const char*> caveats(bool has_history) const {
-    std::vector<const char*> all{
+  std::vector<std::string> caveats(bool has_history) const {
+    std::vector<std::string> all{
         "A snapshot shows only PyTorch's pool: not the card's size, other processes, libraries' own memory, a cap on "
         "the pool, or how the job ended."};
     if (any_pool([](const PoolReplay& pool) { return pool.opening().contradictory; })) {
-      all.push_back(
+      all.emplace_back(
           "The history leaves out allocations or frees, so it cannot be replayed. Only the moment of the snapshot is "
           "shown, and the peak and any failure are unknown.");
     } else if (!has_history) {
-      all.push_back(
+      all.emplace_back(
           "The snapshot has no history, so it shows one moment, and the peak and any failure are unknown. "
           "torch.cuda.memory._record_memory_history() turns it on.");
     }
     if (any_pool([](const PoolReplay& pool) { return pool.has_history() && !pool.opening().segments.empty(); })) {
-      all.push_back(
+      all.emplace_back(
           "The history starts after the job did, because it wrapped or was turned on late. An earlier peak or failure "
           "would not show.");
     }
     if (any_pool([](const PoolReplay& pool) { return !pool.reached_listed_state(); })) {
-      all.push_back(
+      all.emplace_back(
           "The history stops before the snapshot was taken. Blocks that it never mentions may be miscounted.");
     }
-    if (has_history && start_ == 0) all.push_back("The history has no times, so each entry counts as a microsecond.");
-    if (!origins_.saw_python_frames() && !pools_.empty()) all.push_back("The snapshot holds no Python stacks.");
+    if (has_history && start_ == 0)
+      all.emplace_back("The history has no times, so each entry counts as a microsecond.");
+    if (!origins_.saw_python_frames() && !pools_.empty()) all.emplace_back("The snapshot holds no Python stacks.");
     return all;
   }
 
