@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "cli/command.h"
+#include "cli/progress_bar.h"
 #include "viewer/terminal.h"
 
 namespace whyoom::cli {
@@ -11,6 +12,8 @@ namespace {
 constexpr int kBadInput = 2;
 constexpr std::string_view kHelpOrder[] = {"run",    "report", "whatif", "diff",   "check",      "export",
                                            "attach", "detach", "top",    "doctor", "completion", "lib"};
+
+constexpr std::string_view kLongReaders[] = {"report", "whatif", "diff", "check", "export"};
 
 void add_option(CLI::App& parser, const Option& option) {
   CLI::Option* added = std::visit(
@@ -66,6 +69,7 @@ int dispatch(int argc, char** argv) {
       *job = parser->remaining();
       if (separator != end) job->insert(job->end(), separator + job->empty(), end);
     }
+    if (std::ranges::count(kLongReaders, usage.name) != 0) start_progress_bar();
     return command->run();
   }
   std::cerr << app.help();
@@ -85,6 +89,7 @@ int main(int argc, char** argv) {
   try {
     return whyoom::cli::dispatch(argc, argv);
   } catch (const std::exception& error) {
+    whyoom::cli::stop_progress_bar();
     std::cerr << "whyoom: " << whyoom::inert(error.what()) << '\n';
     return whyoom::cli::kBadInput;
   }

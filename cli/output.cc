@@ -5,11 +5,13 @@
 
 #include <iostream>
 
+#include "cli/progress_bar.h"
 #include "trace_format/input_error.h"
 
 namespace whyoom::cli {
 
 void print(std::string_view text) {
+  stop_progress_bar();
   if (!(std::cout << text).flush()) throw InputError("the answer could not be written to standard output");
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "trace_format/input_error.h"
+#include "trace_format/progress.h"
 
 namespace whyoom::importers {
 namespace {
@@ -30,6 +31,7 @@ ByteStream::ByteStream(std::filesystem::path path, const std::filesystem::path& 
   ended_ = archive_read_next_header(reader, &entry) != ARCHIVE_OK;
   plain_file_ =
       archive_filter_count(reader) == 1 && path_ == source && path_ != "-" && std::filesystem::is_regular_file(path_);
+  if (path_ != "-" && std::filesystem::is_regular_file(path_)) file_bytes_ = std::filesystem::file_size(path_);
   head_.resize(kHeadBytes);
   head_.resize(decompress(head_.data(), head_.size()));
 }
@@ -49,6 +51,7 @@ size_t ByteStream::decompress(char* buffer, size_t size) {
     cut_ = count < 0;
     if (count > 0) filled += count;
   }
+  progress::set(archive_filter_bytes(archive_.get(), -1), file_bytes_);
   return filled;
 }
 

@@ -38,6 +38,7 @@ class ByteStream {
   std::unique_ptr<archive, int (*)(archive*)> archive_;
   std::string head_;
   size_t head_read_ = 0;
+  uint64_t file_bytes_ = 0;
   bool plain_file_ = false;
   bool ended_ = false;
   bool cut_ = false;

@@ -14,6 +14,7 @@
 
 #include "trace_format/chunk_writer.h"
 #include "trace_format/journal.h"
+#include "trace_format/progress.h"
 
 namespace whyoom {
 namespace {
@@ -171,6 +172,7 @@ void TraceFile::append(std::unique_ptr<TraceFile> rest) {
 }
 
 void TraceFile::read_chunk(size_t index, trace::Chunk& chunk) const {
+  progress::set(index, chunk_count());
   if (appended_ && index >= own_chunks()) return appended_->read_chunk(index - own_chunks(), chunk);
   if (index == frames_.size()) {
     protozero::pbf_reader field(journal_chunk_);

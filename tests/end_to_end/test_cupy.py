@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from harness import JOBS, MIB, caveats, execute, holder_at, ledger, record, simulator_only
 
 JOB = JOBS / "cupy_scenarios.py"
@@ -54,6 +55,8 @@ def test_a_pool_of_managed_memory_is_left_to_the_driver_layer(tmp_path, cupy):
 
 @simulator_only
 def test_two_frameworks_have_their_own_rows(tmp_path, cupy, torch):
+    if execute(torch, "-c", "import numpy; print(numpy.__version__)").stdout.startswith("1."):
+        pytest.skip("CuPy needs NumPy 2, and this PyTorch NumPy 1")
     packages = execute(cupy, "-c", "import cupy, os; print(os.path.dirname(cupy.__path__[0]))").stdout.strip()
     recording, theirs = run(tmp_path, torch, "beside_pytorch", packages, status=1)
     result = recording.report()

@@ -66,7 +66,7 @@ def beside_pytorch():
     cache = [cupy.empty(100 * MIB, "uint8") for _ in range(10)]  # cache
     del cache[1:]
     show(torch=torch.cuda.memory_allocated())
-    return weights, cache, torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
+    return weights, cache, torch.empty(1200 * MIB, dtype=torch.uint8, device="cuda")
 
 
 result = globals()[sys.argv[1]]()
