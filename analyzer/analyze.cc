@@ -13,6 +13,7 @@
 #include "analyzer/inputs.h"
 #include "analyzer/investigation.h"
 #include "analyzer/ranks/compare.h"
+#include "analyzer/stated.h"
 #include "analyzer/units.h"
 #include "analyzer/verdict.h"
 
@@ -46,6 +47,7 @@ class Builder {
       throw InputError(fmt::format("{}: the process did not use GPU {}", report_.process.trace, *options.device));
     }
     if (refusals.fatal) report_.failure = describe(*refusals.fatal);
+    if (refusals.fatal) apply_statement(history_, *report_.failure);
     if (refusals.largest_survived) report_.largest_survived = describe(*refusals.largest_survived);
     report_.survived_count = refusals.survived_count;
     report_.survived = group_survived();
@@ -67,6 +69,7 @@ class Builder {
     report_.events = history_.events;
     report_.lost_events = history_.lost_events;
     report_.complete = history_.complete;
+    report_.one_moment = shows_one_moment(catalog_);
     explain(state, options);
     for (std::string& note : list_caveats(history_)) report_.notes.push_back(std::move(note));
     for (const std::string& note : stacks_.problems()) report_.notes.push_back(note);
@@ -184,8 +187,10 @@ class Builder {
         if (fatal && ordinal == kHost && card.integrated()) sharer = describe_device(state, gpu, moment, &*fatal);
       }
       report_.verdict = fatal ? judge_failure({*report_.failure, device, holders, settings, has_hidden_pool(catalog_),
-                                               sharer ? &*sharer : nullptr})
-                              : judge_no_failure();
+                                               sharer ? &*sharer : nullptr,
+                                               catalog_.heaps[fatal->refusal.heap()].memory() == trace::PAGEABLE,
+                                               report_.one_moment, catalog_.process.missed_driver_blocks()})
+                              : judge_no_failure(history_);
       if (options.figures_only) return;
       if (run_.members.size() > 1)
         report_.ranks = std::make_shared<Ranks>(compare_ranks(run_.members, run_.chosen, holders));
@@ -202,28 +207,6 @@ class Builder {
     const Replay state = history_.replay_to(moment.position);
     explain_scene(state, describe_device(state, ordinal, moment, fatal ? &*fatal : nullptr),
                   find_holders(state, catalog_, stacks_, ordinal));
-  }
-
-  Verdict judge_no_failure() const {
-    Verdict verdict;
-    if (!history_.complete) {
-      verdict.summary = "No request had failed where the trace stops, which is before the job did.";
-      return verdict;
-    }
-    if (history_.ending.died_of_out_of_memory()) {
-      verdict.summary = "The job ended with an OutOfMemoryError, but no refused request was recorded.";
-      return verdict;
-    }
-    if (has_hidden_pool(catalog_) && !history_.ending.went_well()) {
-      verdict.summary = "No driver call failed for good, but a refusal inside the framework's pool would not show.";
-      return verdict;
-    }
-    verdict.cause = Cause::kNone;
-    verdict.summary =
-        report_.survived_count == 0
-            ? "No request for memory was refused."
-            : fmt::format("The job survived {}.", format_count(report_.survived_count, "refused request"));
-    return verdict;
   }
 
   const Run& run_;

@@ -2,6 +2,7 @@
 
 #include "analyzer/fragmentation.h"
 #include "analyzer/ledger.h"
+#include "analyzer/stated.h"
 
 namespace whyoom {
 namespace {
@@ -93,6 +94,7 @@ DeviceReport describe_device(const History& history, Stacks& stacks, const Repla
     const std::string& framework = catalog.heaps[refused ? refusal->refusal.heap() : 0].framework();
     device.fragmentation = measure_fragmentation(state, catalog, stacks, ordinal, framework);
   }
+  apply_statement(history, refusal, device);
   return device;
 }
 

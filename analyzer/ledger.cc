@@ -40,15 +40,14 @@ struct PoolBytes {
   uint64_t waiting = 0;
 };
 
-// The first framework's rows have the plain names. Returns the bytes that the rows cover.
-uint64_t add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& device,
-                       const std::map<uint16_t, PoolBytes>& by_heap) {
+// The first framework's rows have the plain names.
+void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& device,
+                   const std::map<uint16_t, PoolBytes>& by_heap) {
   std::vector<std::string> frameworks;
   for (const PoolReport& pool : device.pools) {
     if (std::ranges::count(frameworks, pool.framework) == 0) frameworks.push_back(pool.framework);
   }
   std::ranges::stable_partition(frameworks, [](const std::string& name) { return name == "pytorch"; });
-  uint64_t covered = 0;
   for (const std::string& framework : frameworks) {
     PoolBytes sum;
     for (const auto& [heap, bytes] : by_heap) {
@@ -61,19 +60,16 @@ uint64_t add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceRepor
     const std::string suffix = framework == frameworks.front() ? "" : " (" + framework_title(framework) + ")";
     const auto add = [&](RowKind kind, const char* name, uint64_t bytes) {
       ledger.rows.push_back({kind, name + suffix, static_cast<int64_t>(bytes), framework});
-      covered += bytes;
     };
     add(RowKind::kLiveTensors, "live tensors", sum.tensors);
     add(RowKind::kRounding, "rounding", sum.rounding);
     add(RowKind::kWaiting, "frees waiting on a stream", sum.waiting);
     add(RowKind::kHoles, "holes in the pool", reserved - std::min(reserved, used));
   }
-  return covered;
 }
 
-// Returns the bytes that these rows cover.
-uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog, Stacks& stacks,
-                        const DeviceReport& report) {
+void add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog, Stacks& stacks,
+                    const DeviceReport& report) {
   const int device = report.device;
   std::map<uint16_t, PoolBytes> pools;
   std::map<std::string, uint64_t> libraries;
@@ -96,13 +92,10 @@ uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& cata
     }
   }
 
-  uint64_t covered = add_pool_rows(ledger, catalog, report, pools);
+  add_pool_rows(ledger, catalog, report, pools);
   std::vector<std::pair<std::string, uint64_t>> by_size(libraries.begin(), libraries.end());
   std::ranges::stable_sort(by_size, std::greater(), [](const auto& library) { return library.second; });
-  for (const auto& [name, bytes] : by_size) {
-    add_row(ledger, RowKind::kLibrary, name, bytes);
-    covered += bytes;
-  }
+  for (const auto& [name, bytes] : by_size) add_row(ledger, RowKind::kLibrary, name, bytes);
 
   uint64_t padding = 0;
   uint64_t cached = 0;
@@ -112,7 +105,6 @@ uint64_t add_block_rows(Ledger& ledger, const Replay& state, const Catalog& cata
   });
   if (padding != 0) add_row(ledger, RowKind::kDriverCache, "driver rounding", padding);
   if (cached != 0) add_row(ledger, RowKind::kDriverCache, "stream-ordered cache", cached);
-  return covered + padding + cached;
 }
 
 }  // namespace
@@ -131,11 +123,24 @@ std::vector<LiveBlock> live_blocks(const Replay& state, int device) {
 Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks, const DeviceReport& device,
                     const std::optional<Occupancy>& occupancy) {
   Ledger ledger;
-  const uint64_t covered = add_block_rows(ledger, state, catalog, stacks, device);
-  if (device.device == kHost) return ledger;
+  add_block_rows(ledger, state, catalog, stacks, device);
+  const char* context = catalog.process.missed_driver_blocks() ? "context, code and earlier allocations"
+                        : device.managed_bytes != 0            ? "context, code and managed pages"
+                                                               : "context and code";
+  if (device.device != kHost) close_ledger(ledger, device, occupancy, context, state.device(kHost).tracked());
+  return ledger;
+}
 
+uint64_t ledger_sum(const Ledger& ledger) {
+  uint64_t sum = 0;
+  for (const LedgerRow& row : ledger.rows) sum += row.bytes;
+  return sum;
+}
+
+void close_ledger(Ledger& ledger, const DeviceReport& device, const std::optional<Occupancy>& occupancy,
+                  const char* context, uint64_t pinned) {
   // Whatever cannot be placed stays in `rest`, so that the rows add up.
-  uint64_t rest = device.total_bytes - covered;
+  uint64_t rest = device.total_bytes - ledger_sum(ledger);
   const auto take = [&](uint64_t wanted) {
     const uint64_t bytes = static_cast<int64_t>(rest) > 0 ? std::min(wanted, rest) : 0;
     rest -= bytes;
@@ -145,14 +150,18 @@ Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks,
   const uint64_t free = occupancy && room > 0 ? room : 0;
   rest -= free;
 
-  const char* context = device.managed_bytes != 0 ? "context, code and managed pages" : "context and code";
   if (device.integrated) {
     // Nothing tells the job's ordinary heap, its context and other processes apart there.
-    add_row(ledger, RowKind::kSharedHost, "pinned host memory", take(state.device(kHost).tracked()));
+    add_row(ledger, RowKind::kSharedHost, "pinned host memory", take(pinned));
     if (device.managed_bytes != 0) add_row(ledger, RowKind::kSharedHost, "managed memory", take(device.managed_bytes));
     ledger.unknown = {"context and code", "ordinary host memory, of all processes"};
-  } else if (occupancy && occupancy->context) {
-    add_row(ledger, RowKind::kContext, context, take(*occupancy->context));
+  } else if (occupancy && occupancy->others) {
+    ledger.unknown.clear();
+    if (occupancy->context) {
+      add_row(ledger, RowKind::kContext, context, take(*occupancy->context));
+    } else {
+      ledger.unknown.emplace_back(context);
+    }
     add_row(ledger, RowKind::kOtherProcesses, "other processes", take(*occupancy->others));
     ledger.neighbours = occupancy->neighbours;
   } else {
@@ -164,8 +173,11 @@ Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks,
   } else {
     ledger.unknown.emplace_back("free");
   }
-  add_row(ledger, RowKind::kUnexplained, "unexplained", rest);
-  return ledger;
+  if (device.total_bytes != 0) {
+    add_row(ledger, RowKind::kUnexplained, "unexplained", rest);
+  } else {
+    ledger.unknown.emplace_back("the card's capacity");
+  }
 }
 
 }  // namespace whyoom

@@ -12,6 +12,10 @@
 
 namespace whyoom {
 
+namespace trace {
+class Statement;
+}
+
 // The module of a native frame that was imported as text.
 inline constexpr char kUnknownModule[] = "[native]";
 
@@ -191,6 +195,9 @@ struct DeviceReport {
   std::optional<Fragmentation> fragmentation;
   std::optional<HostLimits> host_limits;
   std::vector<Holder> top_holders;  // where the process uses several GPUs
+  // What a log says of it. Figures that the log leaves out are 0 above, and absent here.
+  std::shared_ptr<const trace::Statement> stated;
+  bool named = true;  // false: the input does not say which GPU it is
 
   const Figures& main() const { return pool ? *pool : driver; }
   const PoolReport* find_pool(uint16_t heap) const;
@@ -308,6 +315,7 @@ struct Report {
   uint64_t events = 0;
   uint64_t lost_events = 0;
   bool complete = false;
+  bool one_moment = false;  // the input has no history, so times and peaks mean nothing
   std::vector<std::string> notes;
 
   const DeviceReport* find_device(int ordinal) const;

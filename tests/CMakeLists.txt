@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(offline)
+add_subdirectory(fuzz)
 if(NOT WHYOOM_SANITIZE)
   add_subdirectory(sim)
   add_subdirectory(programs)

@@ -6,6 +6,7 @@
 #include "viewer/sections/fault.h"
 #include "viewer/sections/ranks.h"
 #include "viewer/sections/remedies.h"
+#include "viewer/sections/stated.h"
 
 namespace whyoom {
 
@@ -230,6 +231,7 @@ Json to_json(const Report& report) {
   add_remedies(json, report);
   add_fault(json, report);
   add_ranks(json, report);
+  mark_unknowns(json, report);
   return json;
 }
 

@@ -10,6 +10,7 @@
 #include "viewer/sections/holders.h"
 #include "viewer/sections/ranks.h"
 #include "viewer/sections/refusals.h"
+#include "viewer/sections/stated.h"
 
 namespace whyoom {
 namespace {
@@ -26,6 +27,8 @@ std::string which_process(const Report& report) {
 
 std::string peak_headline(const Report& report) {
   const DeviceReport* device = report.find_device(report.device);
+  if (report.one_moment)
+    return report.verdict.cause == Cause::kNone ? "No memory failure." : "No failed request is shown.";
   if (device == nullptr) return "The trace holds no allocation.";
   return fmt::format("{}Use of {}{} peaked at {}{}.", report.verdict.cause == Cause::kNone ? "No memory failure. " : "",
                      report.device == kHost ? "pinned host memory" : describe_place(report, report.device),
@@ -38,10 +41,10 @@ std::string failure_headline(const Report& report) {
   const DeviceReport* device = report.find_device(failure.device);
   const auto free =
       device != nullptr && report.moment == MomentKind::kFailure ? device->ledger.bytes(RowKind::kFree) : std::nullopt;
-  return fmt::format("{} on {}{} after {}: {} {}{}.",
-                     report.verdict.out_of_memory ? "Out of memory" : "A request failed",
-                     describe_place(report, failure.device), which_process(report), format_duration(failure.time),
-                     describe_size(failure), failure.requested ? "requested" : "was refused",
+  return fmt::format("{} on {}{}{}: {} {}{}.", report.verdict.out_of_memory ? "Out of memory" : "A request failed",
+                     describe_place(report, failure.device), which_process(report),
+                     report.one_moment ? "" : " after " + format_duration(failure.time), describe_size(failure),
+                     failure.requested ? "requested" : "was refused",
                      free ? ", " + format_signed_bytes(*free) + " free" : "");
 }
 
@@ -69,6 +72,7 @@ void print_advice(Page& page, const Verdict& verdict) {
 }
 
 std::string describe_moment(const Report& report) {
+  if (report.one_moment && report.moment != MomentKind::kFailure) return "as the input shows it";
   switch (report.moment) {
     case MomentKind::kFailure:
       return "at the failure";
@@ -88,7 +92,7 @@ const DeviceReport* device_with_ledger(const Report& report) {
 }
 
 void print_peak(Page& page, const Report& report, const Figures& figures) {
-  if (figures.peak.requested == 0) return;
+  if (figures.peak.requested == 0 || report.one_moment) return;
   const std::string title =
       fmt::format("Peak: {} requested after {}; at most {} reserved", format_bytes(figures.peak.requested),
                   format_duration(figures.peak_time), format_bytes(figures.peak.reserved));
@@ -139,6 +143,7 @@ std::string render_text(const Report& report, const TextStyle& style) {
   print_diagnosis(page, report);
   const DeviceReport* device = report.find_device(report.device);
   if (device != nullptr && device->fragmentation) print_holes(page, *device->fragmentation);
+  print_stated(page, report);
   if (report.failure) print_failed_request(page, *report.failure);
   print_survived(page, report);
   if (device != nullptr) print_peak(page, report, device->main());

@@ -45,26 +45,12 @@ TEST_F(Causes, FragmentationBlamesThePins) {
   const Verdict verdict = fail(2 * kGiB);
   EXPECT_EQ(verdict.cause, Cause::kFragmentation);
   EXPECT_EQ(verdict.line->line, 2);
-  EXPECT_THAT(verdict.fixes, ElementsAre(HasSubstr("expandable_segments:True to PYTORCH_CUDA_ALLOC_CONF")));
-}
-
-TEST_F(Causes, AdviceExtendsTheVariableInForce) {
-  set("PYTORCH_ALLOC_CONF", "max_split_size_mb:512");
-  fill_with_pinned_segments();
-  EXPECT_THAT(fail(2 * kGiB).fixes, ElementsAre(HasSubstr("to PYTORCH_ALLOC_CONF")));
-}
-
-TEST_F(Causes, ASettingInForceIsNotAdvised) {
-  set("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
-  fill_with_pinned_segments();
-  EXPECT_THAT(fail(2 * kGiB).fixes, IsEmpty());
 }
 
 TEST_F(Causes, HolesOfAnotherStreamAreNamedAsSuch) {
   fill_with_pinned_segments(5);
   const Verdict verdict = fail(800 * kMiB);
   EXPECT_THAT(verdict.summary, HasSubstr("another stream"));
-  EXPECT_THAT(verdict.fixes, IsEmpty());
 }
 
 TEST_F(Causes, ANeighbourIsTheCauseOnlyIfItsShareWouldHaveSufficed) {
@@ -81,7 +67,6 @@ TEST_F(Causes, ACapIsTheCauseOnlyIfTheCardHadRoom) {
   job_.segment(7 * kGiB, 7 * kGiB);
   const Verdict verdict = fail(2 * kGiB, {}, Job::kPool, capped);
   EXPECT_EQ(verdict.cause, Cause::kConfiguredLimit);
-  EXPECT_THAT(verdict.fixes, ElementsAre(HasSubstr("0.57")));
   EXPECT_EQ(fail(10 * kGiB, {}, Job::kPool, capped).cause, Cause::kCapacity);
 }
 

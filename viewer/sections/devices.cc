@@ -30,6 +30,7 @@ std::string remark_on(const DeviceReport& device) {
 std::string describe_place(const Report& report, int ordinal) {
   if (ordinal == kHost) return "the host";
   const DeviceReport* device = report.find_device(ordinal);
+  if (device != nullptr && !device->named) return "the GPU";
   return device == nullptr || device->name.empty() ? fmt::format("GPU {}", ordinal)
                                                    : fmt::format("GPU {} ({})", ordinal, device->name);
 }
@@ -37,11 +38,12 @@ std::string describe_place(const Report& report, int ordinal) {
 void print_ledger(Page& page, const DeviceReport& device, const std::string& moment) {
   const Ledger& ledger = device.ledger;
   uint64_t total = device.total_bytes;
-  std::string what = fmt::format("of GPU {}", device.device);
+  const std::string gpu = device.named ? fmt::format("GPU {}", device.device) : "the GPU";
+  std::string what = "of " + gpu;
   if (device.integrated) what = fmt::format("that the host and GPU {} share", device.device);
   if (total == 0) {
     for (const LedgerRow& row : ledger.rows) total += std::max<int64_t>(row.bytes, 0);
-    what = device.device == kHost ? "of pinned memory" : fmt::format("known on GPU {}", device.device);
+    what = device.device == kHost ? "of pinned memory" : "known on " + gpu;
   }
   if (total == 0) return;
   page.heading(fmt::format("Where the {} {} went, {}", format_bytes(total), what, moment));
@@ -56,7 +58,8 @@ void print_ledger(Page& page, const DeviceReport& device, const std::string& mom
   }
   const auto remark = [&](const std::string& text) { page.prose({text, Ink::kDim}, {"  "}); };
   if (!ledger.unknown.empty())
-    remark(fmt::format("Not measured, and so in unexplained: {}.", fmt::join(ledger.unknown, "; ")));
+    remark(fmt::format("{}: {}.", device.total_bytes != 0 ? "Not measured, and so in unexplained" : "Unknown",
+                       fmt::join(ledger.unknown, "; ")));
   if (device.managed_bytes != 0 && !device.integrated) {
     remark(fmt::format("Managed memory, on the card only where touched: {}.", format_bytes(device.managed_bytes)));
   }
@@ -66,7 +69,7 @@ void print_ledger(Page& page, const DeviceReport& device, const std::string& mom
 
 void print_devices(Page& page, const Report& report) {
   const bool has_host = report.host && report.host->main().peak.requested != 0;
-  if (report.devices.size() + has_host < 2) return;
+  if (report.devices.size() + has_host < 2 || report.one_moment) return;
   uint64_t all_in_use = 0;
   for (const DeviceReport& device : report.devices) all_in_use += device.main().current.requested;
   const bool several = report.devices.size() > 1;

@@ -25,19 +25,23 @@ std::string list_ranks(const std::vector<uint32_t>& ranks) {
   return fmt::format("{} {}", ranks.size() == 1 ? "Rank" : "Ranks", fmt::join(spans, ", "));
 }
 
-std::string describe_failures(const Ranks& ranks, size_t count) {
+std::string describe_failures(const Report& report) {
+  const Ranks& ranks = *report.ranks;
+  const size_t count = report.processes.size();
   if (!ranks.first_failed) return fmt::format("None of the {} processes ran out of memory.", count);
   const ProcessSummary& failed = *ranks.first_failed;
   const std::string who = failed.host.empty() ? fmt::format("Rank {}", failed.rank)
                                               : fmt::format("Rank {} on {}", failed.rank, failed.host);
   if (!ranks.lead_us) return fmt::format("{} is the only one of {} that ran out of memory.", who, count);
   return fmt::format("{} of {} ran out of memory. {} was first{}.", ranks.failed_count, count, who,
-                     *ranks.lead_us != 0 ? ", by " + format_duration(*ranks.lead_us) : "");
+                     report.one_moment     ? " to say so"
+                     : *ranks.lead_us != 0 ? ", by " + format_duration(*ranks.lead_us)
+                                           : "");
 }
 
 void print_differences(Page& page, const Report& report) {
   const Ranks& ranks = *report.ranks;
-  if (ranks.median.peak_requested == 0) return;
+  if (ranks.median.peak_requested == 0 || report.one_moment) return;
   page.prose({fmt::format("Rank {} peaked at {}; the median of the others, rank {}, at {}.", report.process.rank,
                           format_bytes(report.process.peak_requested), ranks.median.rank,
                           format_bytes(ranks.median.peak_requested))},
@@ -63,7 +67,7 @@ std::string describe(const Misplacement& found) {
 void print_ranks(Page& page, const Report& report) {
   if (!report.ranks) return;
   page.heading("Ranks");
-  page.prose({describe_failures(*report.ranks, report.processes.size())}, {"  "});
+  page.prose({describe_failures(report)}, {"  "});
   print_differences(page, report);
   const std::vector<Misplacement>& misplaced = report.ranks->misplaced;
   for (const Misplacement& found : first(misplaced, kMisplacementsShown)) page.prose({describe(found)}, {"  "});
@@ -81,11 +85,12 @@ void print_processes(Page& page, const Report& report) {
   }
   page.heading("Processes (choose with --rank, or name one trace)");
   for (const ProcessSummary& process : first(processes, kProcessesShown)) {
-    page.row({{fmt::format(
-                  "  rank {:<4} {:<12} {:<14}  {}  ", process.rank,
-                  process.pid != 0 ? fmt::format("pid {}", process.pid) : "",
-                  process.peak_requested != 0 ? fmt::format("peak {:>9}", format_bytes(process.peak_requested)) : "",
-                  process.host)},
+    page.row({{fmt::format("  rank {:<4} {:<12} {:<14}  {}  ", process.rank,
+                           process.pid != 0 ? fmt::format("pid {}", process.pid) : "",
+                           process.peak_requested != 0 && !report.one_moment
+                               ? fmt::format("peak {:>9}", format_bytes(process.peak_requested))
+                               : "",
+                           process.host)},
               {process.failed ? "failed" : "", Ink::kAlarm}});
   }
   if (processes.size() > kProcessesShown) page.line("  and {} more", processes.size() - kProcessesShown);
