@@ -14,6 +14,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(${PROJECT_SOURCE_DIR})
 
 set(WHYOOM_CUDA_HEADERS "" CACHE PATH "Folder with 11/include, 12/include and 13/include, as scripts/build makes it")
+set(WHYOOM_BUNDLE "" CACHE PATH "Folder with a libunwind and licence notices to install too, as scripts/wheel makes it")
 option(WHYOOM_SANITIZE "Build only the offline code and its tests, with ASan and UBSan" OFF)
 option(WHYOOM_WERROR "Treat warnings as errors" OFF)
 
@@ -31,6 +32,10 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
 
+if(SKBUILD)
+  list(TRANSFORM CMAKE_PREFIX_PATH APPEND /nvidia/cu13 OUTPUT_VARIABLE cuda_wheels)
+endif()
+
 block()
   set(CMAKE_CXX_VISIBILITY_PRESET hidden)
   string(APPEND CMAKE_CXX_FLAGS " -ffunction-sections -fdata-sections")
@@ -42,7 +47,7 @@ block()
   if(NOT WHYOOM_SANITIZE)
     foreach(header cuda cupti nvml)
       find_path(WHYOOM_${header}_INCLUDE ${header}.h REQUIRED
-        HINTS ${WHYOOM_CUDA_HEADERS}/13 $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES include extras/CUPTI/include)
+        HINTS ${WHYOOM_CUDA_HEADERS}/13 ${cuda_wheels} $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXES include extras/CUPTI/include)
       list(APPEND WHYOOM_CUDA_INCLUDE ${WHYOOM_${header}_INCLUDE})
     endforeach()
     add_subdirectory(recorder)
@@ -50,6 +55,8 @@ block()
     add_subdirectory(interpose)
   endif()
 endblock()
+
+include(cmake/install.cmake)
 
 # The simulator needs the headers of three CUDA versions, so a plain toolkit builds only the product.
 if(WHYOOM_CUDA_HEADERS)

@@ -8,4 +8,3 @@ target_link_options(interpose PRIVATE -static-libstdc++ -shared-libgcc
   LINKER:--version-script=${exports},--exclude-libs=ALL,--gc-sections,-Bsymbolic,-z,now,-z,nodelete,-z,defs)
 set_target_properties(interpose PROPERTIES
   OUTPUT_NAME whyoom LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
-install(TARGETS interpose LIBRARY DESTINATION lib)

@@ -31,6 +31,12 @@ struct SignalContext {
 };
 extern const SignalContext kSignalContext;
 
+#ifdef WHYOOM_PRIVATE_UNWINDER
+inline constexpr char kUnwinderFile[] = "$ORIGIN/libwhyoom-unwind.so";
+#else
+inline constexpr char kUnwinderFile[] = "libunwind.so.8";
+#endif
+
 // libunwind is opened privately: linked, some builds would take over the job's C++ exceptions.
 bool load_unwinder();
 FrameRule learn_frame_rule(uint64_t instruction);

@@ -139,7 +139,7 @@ FrameRule interpret(const Step& step, uint64_t decoy) {
 const SignalContext kSignalContext{context_offset(REG_RIP), context_offset(REG_RSP), context_offset(REG_RBP)};
 
 bool load_unwinder() {
-  void* library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(kUnwinderFile, RTLD_NOW | RTLD_LOCAL);
   Unwinder unwinder{};
   const bool complete = bind(unwinder.init_local, library, "_ULx86_64_init_local") &&
                         bind(unwinder.iterate_rows, library, "_ULx86_64_reg_states_iterate") &&

@@ -1,0 +1,18 @@
+# The command finds its library at ../lib, and a wheel's scripts and data are installed the same way.
+if(NOT TARGET interpose)
+  return()
+endif()
+set(bin bin)
+set(lib lib)
+if(SKBUILD)
+  set(bin ${SKBUILD_SCRIPTS_DIR})
+  set(lib ${SKBUILD_DATA_DIR}/lib)
+endif()
+install(TARGETS cli RUNTIME DESTINATION ${bin})
+install(TARGETS interpose LIBRARY DESTINATION ${lib})
+
+if(WHYOOM_BUNDLE)
+  target_compile_definitions(recorder PRIVATE WHYOOM_PRIVATE_UNWINDER)
+  install(FILES ${WHYOOM_BUNDLE}/libwhyoom-unwind.so DESTINATION ${lib})
+  install(DIRECTORY ${WHYOOM_BUNDLE}/licenses DESTINATION ${SKBUILD_METADATA_DIR})
+endif()
