@@ -58,9 +58,10 @@ void PoolReplay::open() {
   // From the top down, because a block's size depends on where the next one starts.
   std::vector<ListedBlock> blocks = opening_.blocks;
   std::ranges::sort(blocks, std::greater(), &ListedBlock::address);
+  const uint32_t forgotten_site = builder_.placeholder_site("before the history");
   for (const ListedBlock& block : blocks) {
     const bool forgotten = has_history() && contents_.store.list(contents_.origins[block.origin].frames).empty();
-    add_block(block, forgotten ? origins_.forgotten_site() : origins_.site(block.origin), 0);
+    add_block(block, forgotten ? forgotten_site : origins_.site(block.origin), 0);
   }
 }
 
@@ -75,7 +76,7 @@ void PoolReplay::step(uint64_t time) {
       const auto survivor = opening_.survivors.find(entry.address);
       const bool listed = survivor != opening_.survivors.end() && survivor->second.first == place;
       return add_block({entry.address, entry.size, listed ? survivor->second.second : 0, entry.origin},
-                       origins_.site(entry.origin), time);
+                       origins_.site(entry.origin, entry.unix_us), time);
     }
     case EventKind::FREE_REQUESTED: {
       // Most frees complete at once, and then one event says both.
@@ -90,7 +91,7 @@ void PoolReplay::step(uint64_t time) {
       const auto listed = opening_.segment_origins.find(place);
       const bool grows = entry.kind == EventKind::SEGMENT_ALLOC || entry.kind == EventKind::SEGMENT_MAP;
       return add({.kind = entry.kind,
-                  .site = grows ? origins_.site(entry.origin) : 0,
+                  .site = grows ? origins_.site(entry.origin, entry.unix_us) : 0,
                   .lane = origins_.lane(listed != opening_.segment_origins.end() ? listed->second : entry.origin),
                   .time = time,
                   .address = entry.address,
@@ -115,7 +116,7 @@ void PoolReplay::add_refusal(const Entry& entry, uint64_t time) {
     refusal.set_heap(heap_);
     refusal.set_requested(entry.size);
     refusal.set_growth(sizes_.growth_for(entry.size));
-    refusal.set_site(origins_.site(entry.origin));
+    refusal.set_site(origins_.site(entry.origin, entry.unix_us));
     refusal.set_lane(origins_.lane(entry.origin));
     refusal.set_error(kOutOfMemory);
   });
