@@ -1,7 +1,41 @@
 #include "analyzer/history.h"
 
+#include <fmt/core.h>
+
+#include "analyzer/units.h"
+
 namespace whyoom {
 namespace {
+
+// Leaves out the time before the device was first used, or before the recording began.
+std::vector<CoarsePoint> coarse_points(const trace::PastUsage& past, uint64_t interval_us) {
+  std::vector<CoarsePoint> points;
+  const int count = std::min({past.least_requested_size(), past.most_requested_size(), past.most_reserved_size()});
+  for (int index = 0; index < count; ++index) {
+    if (points.empty() && past.most_requested(index) == 0 && past.most_reserved(index) == 0) continue;
+    points.push_back(
+        {index * interval_us, past.least_requested(index), past.most_requested(index), past.most_reserved(index)});
+  }
+  return points;
+}
+
+std::string describe_thinning(const trace::Thinned& thinned, uint64_t time) {
+  const std::string part = fmt::format("first {} ({})", format_duration(time), format_count(thinned.events(), "event"));
+  if (!thinned.summarised()) {
+    return fmt::format(
+        "This input lacks the {}. Live blocks are exact, but peaks, counts and refusals are only those since then.",
+        part);
+  }
+  std::string text = fmt::format(
+      "To stay within --max-size, the {} were thinned to peaks, failures and a coarse timeline. Live blocks and totals "
+      "are exact.",
+      part);
+  if (thinned.survived_refusals() != 0) {
+    text += fmt::format(" Of {} there, only the count is left.",
+                        format_count(thinned.survived_refusals(), "survived refusal"));
+  }
+  return text;
+}
 
 class Scanner {
  public:
@@ -11,6 +45,22 @@ class Scanner {
         replay_(catalog_),
         judge_(catalog_),
         wanted_time_(time.value_or(kNever)) {}
+
+  void scan_new_chunks() {
+    trace::Chunk chunk;
+    for (; next_chunk_ < history_.file->chunk_count(); ++next_chunk_) {
+      history_.file->read_chunk(next_chunk_, chunk);
+      try {
+        scan(next_chunk_, chunk);
+      } catch (const InputError& error) {
+        throw InputError(history_.file->path().string() + ": " + error.what());
+      }
+    }
+    sum_up();
+  }
+
+ private:
+  static constexpr uint64_t kNever = ~uint64_t{0};
 
   void scan(size_t index, const trace::Chunk& chunk) {
     at_ = {index, 0};
@@ -29,22 +79,25 @@ class Scanner {
     history_.events += at_.events;
   }
 
-  void finish() {
+  void sum_up() {
+    replay_.measure_unbacked();
     const Moment last{at_, history_.last_time};
     history_.end = teardown_.value_or(last);
     for (const auto& [ordinal, usage] : replay_.devices()) history_.devices[ordinal].usage = usage;
     for (const auto& [ordinal, device] : catalog_.devices) history_.devices[ordinal];
-    history_.refusals = std::move(judge_).finish(history_.ending);
-    const TraceFile::Journal journal = history_.file->journal();
-    const bool has_its_end =
-        journal == TraceFile::Journal::kAbsent
-            ? history_.ending.status || history_.ending.signal || history_.ending.launcher_succeeded
-            : journal == TraceFile::Journal::kComplete;
-    history_.complete = has_its_end && !stopped_;
+    history_.refusals = SurvivalJudge(judge_).finish(history_.ending);
+    history_.refusals.survived_count += removed_refusals_;
+    history_.complete = has_its_end() && !stopped_;
   }
 
- private:
-  static constexpr uint64_t kNever = ~uint64_t{0};
+  bool has_its_end() const {
+    const TraceFile::Journal journal = history_.file->journal();
+    if (journal != TraceFile::Journal::kAbsent) return journal == TraceFile::Journal::kComplete;
+    // An importer marks a missing end with a Gap. What it adds to a recording says nothing of that one's end.
+    if (!catalog_.imports.empty() && history_.file->process().journal_id() == 0) return true;
+    const Ending& ending = history_.ending;
+    return ending.status || ending.signal || ending.launcher_succeeded || ending.detached;
+  }
 
   void advance_to(uint64_t time) {
     if (time > wanted_time_) {
@@ -68,8 +121,13 @@ class Scanner {
     switch (note.body_case()) {
       case Note::kRefusal: {
         const trace::Heap& heap = catalog_.heaps[note.refusal().heap()];
-        return judge_.on_refusal({note.refusal(), {at_, note.time()}, heap.device(), is_pool(heap)});
+        last_refusal_ = {note.refusal(), {at_, note.time()}, heap.device(), is_pool(heap)};
+        return judge_.on_refusal(last_refusal_);
       }
+      case Note::kKeptMoment:
+        return on_kept_moment(note.kept_moment(), note.time());
+      case Note::kThinned:
+        return on_thinned(note.thinned(), note.time());
       case Note::kSample:
         return on_sample(note.sample(), note.time());
       case Note::kSetting:
@@ -104,10 +162,40 @@ class Scanner {
     }
   }
 
+  void on_kept_moment(const trace::KeptMoment& kept, uint64_t time) {
+    constexpr uint64_t kMostRepeatsJudged = 1 << 16;
+    const uint64_t judged = std::min(kept.repeats(), kMostRepeatsJudged);
+    for (uint64_t repeat = 0; repeat < judged; ++repeat) judge_.on_refusal(last_refusal_);
+    removed_refusals_ += kept.repeats() - judged;
+    replay_.date_peaks(at_, time);
+    for_each_event(kept.aftermath(), [&](const Event& event) {
+      judge_.on_allocation(event, catalog_.heaps[event.heap]);
+      return true;
+    });
+  }
+
+  void on_thinned(const trace::Thinned& thinned, uint64_t time) {
+    if (history_.at_time) {
+      throw InputError(fmt::format("the events before {} were removed; choose a later time, or peak or failure",
+                                   format_duration(time)));
+    }
+    const Position since{history_.checkpoints.empty() ? at_.chunk : history_.checkpoints.back(), 0};
+    Thinning thinning{{since, time}, thinned.events(), thinned.summarised(), thinned.interval_us(), {}};
+    removed_refusals_ += thinned.survived_refusals();
+    for (const trace::PastUsage& past : thinned.usage()) replay_.add_past(past);
+    for (const trace::PastUsage& past : thinned.usage()) {
+      const trace::Layer main = replay_.device(past.device()).pool.seen ? trace::POOL_LAYER : trace::DRIVER_LAYER;
+      if (past.layer() == main) thinning.timeline[past.device()] = coarse_points(past, thinned.interval_us());
+    }
+    history_.thinned = std::move(thinning);
+    history_.warnings.insert(describe_thinning(thinned, time));
+  }
+
   void on_sample(const trace::Sample& sample, uint64_t time) {
+    replay_.measure_unbacked();
     DeviceSample kept{time,
                       sample.free_bytes(),
-                      replay_.device(sample.device()).tracked(),
+                      sample.has_tracked_bytes() ? sample.tracked_bytes() : replay_.device(sample.device()).tracked(),
                       sample.settled(),
                       sample.has_context(),
                       sample.has_processes(),
@@ -120,6 +208,10 @@ class Scanner {
 
   void on_exit(const trace::Exit& exit) {
     Ending& ending = history_.ending;
+    if (exit.detached()) {
+      ending.detached = true;
+      return;
+    }
     if (exit.of_launcher()) {
       ending.launcher_succeeded = exit.status() == 0 && exit.signal() == 0;
       return;
@@ -132,29 +224,48 @@ class Scanner {
   Catalog& catalog_;
   Replay replay_;
   SurvivalJudge judge_;
+  RefusalAt last_refusal_;
+  uint64_t removed_refusals_ = 0;
+  size_t next_chunk_ = 0;
   Position at_;
   uint64_t wanted_time_;
   std::optional<Moment> teardown_;
   bool stopped_ = false;
 };
 
-}  // namespace
-
-History read_history(std::unique_ptr<TraceFile> file, std::optional<uint64_t> time) {
+History empty_history(std::unique_ptr<TraceFile> file) {
   History history;
   history.file = std::move(file);
   history.catalog = std::make_unique<Catalog>();
-  Scanner scanner(history, time);
-  trace::Chunk chunk;
-  for (size_t index = 0; index < history.file->chunk_count(); ++index) {
-    history.file->read_chunk(index, chunk);
-    try {
-      scanner.scan(index, chunk);
-    } catch (const InputError& error) {
-      throw InputError(history.file->path().string() + ": " + error.what());
-    }
+  return history;
+}
+
+}  // namespace
+
+struct HistoryFollower::Progress {
+  explicit Progress(std::unique_ptr<TraceFile> file) : history(empty_history(std::move(file))) {}
+
+  History history;
+  Scanner scanner{history, std::nullopt};
+};
+
+HistoryFollower::HistoryFollower(std::unique_ptr<TraceFile> file)
+    : progress_(std::make_unique<Progress>(std::move(file))) {}
+
+HistoryFollower::~HistoryFollower() = default;
+
+History& HistoryFollower::catch_up() {
+  if (const TraceFile& file = *progress_->history.file; file.replaced()) {
+    progress_ = std::make_unique<Progress>(std::make_unique<TraceFile>(file.path()));
   }
-  scanner.finish();
+  progress_->history.file->follow();
+  progress_->scanner.scan_new_chunks();
+  return progress_->history;
+}
+
+History read_history(std::unique_ptr<TraceFile> file, std::optional<uint64_t> time) {
+  History history = empty_history(std::move(file));
+  Scanner(history, time).scan_new_chunks();
   return history;
 }
 

@@ -35,6 +35,22 @@ struct NoteAt {
   trace::Note note;
 };
 
+struct CoarsePoint {
+  uint64_t time = 0;  // where its interval starts
+  uint64_t least_requested = 0;
+  uint64_t most_requested = 0;
+  uint64_t most_reserved = 0;
+};
+
+// The oldest events are gone. The chunks before `since` hold only notes, and checkpoints of single moments.
+struct Thinning {
+  Moment since;  // unbroken events start here, from a checkpoint
+  uint64_t events = 0;
+  bool summarised = false;  // the removed part's peaks, failures and timeline were kept
+  uint64_t interval_us = 0;
+  std::map<int, std::vector<CoarsePoint>> timeline;  // by device, of DeviceUsage::main()
+};
+
 struct History {
   std::unique_ptr<TraceFile> file;
   std::unique_ptr<Catalog> catalog;
@@ -49,12 +65,27 @@ struct History {
   Moment end;  // before teardown
   std::optional<Moment> at_time;
   uint64_t last_time = 0;
-  uint64_t events = 0;
+  std::optional<Thinning> thinned;
+  uint64_t events = 0;  // in the file
   uint64_t lost_events = 0;
   // No event of the process is missing from the end.
   bool complete = false;
 
   Replay replay_to(Position position) const { return whyoom::replay_to(*file, *catalog, checkpoints, position); }
+};
+
+// Reads a trace that is still being written, each chunk once.
+class HistoryFollower {
+ public:
+  explicit HistoryFollower(std::unique_ptr<TraceFile> file);
+  ~HistoryFollower();
+
+  // Takes in what the file has gained. The history may be moved out, if it is moved back before the next call.
+  History& catch_up();
+
+ private:
+  struct Progress;
+  std::unique_ptr<Progress> progress_;
 };
 
 // `time` is a moment to find on the way.

@@ -1,103 +1,115 @@
 #include "analyzer/replay.h"
 
 #include <algorithm>
-
-#include "analyzer/units.h"
+#include <utility>
 
 namespace whyoom {
 namespace {
 
-// The driver packs blocks of up to 1 MiB into shared pages, and gives larger ones whole pages.
-constexpr uint64_t kPage = 2 * kMiB;
-constexpr uint64_t kLargestPacked = kMiB;
-
-void add_change(Usage& usage, const Totals& change, const Event& event, Position after) {
-  usage.current.requested += change.requested;
-  usage.current.allocated += change.allocated;
-  usage.current.reserved += change.reserved;
-  if (!has_details(event.kind)) return;
+void raise_peaks(Usage& usage, Position position, uint64_t time) {
   usage.seen = true;
   usage.peak.allocated = std::max(usage.peak.allocated, usage.current.allocated);
   usage.peak.reserved = std::max(usage.peak.reserved, usage.current.reserved);
   if (usage.current.requested > usage.peak.requested) {
     usage.peak.requested = usage.current.requested;
-    usage.peak_position = after;
-    usage.peak_time = event.time;
+    usage.peak_position = position;
+    usage.peak_time = time;
   }
+}
+
+std::array<Usage*, 4> layers_of(DeviceUsage& device) {
+  return {&device.pool, &device.driver, &device.managed, &device.imported};
 }
 
 }  // namespace
 
-Replay::Account& Replay::account_of(uint16_t heap) {
-  if (heap >= accounts_.size()) accounts_.resize(heap + 1);
-  Account& account = accounts_[heap];
-  if (account.backing != Backing::kUnresolved) return account;
+Usage& DeviceUsage::layer(Layer layer) { return *layers_of(*this).at(static_cast<size_t>(layer)); }
 
+Replay::Account& Replay::open_account(uint16_t heap) {
   const trace::Heap& definition = catalog_->heaps[heap];
   if (heap == 0 || definition.id() != heap) throw InputError("damaged: an event names a heap that is not defined");
   DeviceUsage& device = devices_[definition.device()];
-  const trace::Memory memory = definition.memory();
-  account.usage = is_pool(definition)         ? &device.pool
-                  : memory == trace::MANAGED  ? &device.managed
-                  : memory == trace::IMPORTED ? &device.imported
-                                              : &device.driver;
-  if (is_pool(definition) && is_driver(definition)) account.second_usage = &device.driver;
-  account.backing = !is_driver(definition)    ? Backing::kSegments
-                    : memory == trace::DEVICE ? Backing::kPages
-                                              : Backing::kBlocks;
+  const HeapAccount opened(static_cast<Memory>(definition.memory()), is_pool(definition));
+  if (heap >= accounts_.size()) accounts_.resize(heap + 1);
+  accounts_[heap] = std::make_unique<Account>(
+      Account{opened, {&device.layer(opened.layer()), opened.also_driver() ? &device.driver : nullptr}});
+  return *accounts_[heap];
+}
+
+inline Replay::Account& Replay::count(const Event& event) {
+  Account& account = find_account(event.heap) != nullptr ? *accounts_[event.heap] : open_account(event.heap);
+  const Totals change = account.heap.apply(table_[event.heap], event);
+  backing_changed_ |= change.reserved != 0 || event.kind == EventKind::MAP;
+  account.usages[0]->current += change;
+  if (account.usages[1] != nullptr) account.usages[1]->current += change;
   return account;
 }
 
-void Replay::count_pages(Account& account, const HeapState& heap, const Event& event) {
-  if (event.kind != EventKind::ALLOC && event.kind != EventKind::FREE) return;
-  const uint64_t page = event.address / kPage;
-  if (const auto old = heap.blocks().find(event.address); old != heap.blocks().end()) {
-    if (old->second.size > kLargestPacked) {
-      account.footprint -= round_up(old->second.size, kPage);
-    } else if (--account.blocks_in_page[page] == 0) {
-      account.blocks_in_page.erase(page);
-      account.footprint -= kPage;
-    }
-  }
-  if (event.kind == EventKind::FREE) return;
-  if (event.size > kLargestPacked) {
-    account.footprint += round_up(event.size, kPage);
-  } else if (account.blocks_in_page[page]++ == 0) {
-    account.footprint += kPage;
-  }
+// Blocks that an attach found were not allocated while it recorded.
+bool Replay::is_baseline(uint32_t site) {
+  auto [entry, added] = baseline_sites_.try_emplace(site);
+  if (added) entry.value() = !catalog_->labels[catalog_->sites[site].label()].placeholder().empty();
+  return entry->second;
 }
 
 void Replay::apply(const Event& event, Position after) {
-  Account& account = account_of(event.heap);
-  HeapState& heap = table_[event.heap];
-  const Totals before{heap.totals().requested, heap.totals().allocated, account.footprint};
-  if (account.backing == Backing::kPages) count_pages(account, heap, event);
-  heap.apply(event);
-  const Totals& now = heap.totals();
-  if (account.backing == Backing::kSegments) account.footprint = now.reserved;
-  if (account.backing == Backing::kBlocks) account.footprint = std::max(now.reserved, now.allocated);
-
-  const Totals change{now.requested - before.requested, now.allocated - before.allocated,
-                      account.footprint - before.reserved};
-  for (Usage* usage : {account.usage, account.second_usage}) {
+  const Account& account = count(event);
+  if (!has_details(event.kind)) return;
+  const bool is_new = event.kind == EventKind::ALLOC && (catalog_->labels.all().empty() || !is_baseline(event.site));
+  for (Usage* usage : account.usages) {
     if (usage == nullptr) break;
-    add_change(*usage, change, event, after);
-    usage->allocations += event.kind == EventKind::ALLOC && !loading_;
+    raise_peaks(*usage, after, event.time);
+    usage->allocations += is_new;
   }
 }
 
 void Replay::load_checkpoint(const trace::Events& checkpoint, Position position) {
-  table_ = {};
+  table_.clear();
   accounts_.clear();
+  backing_changed_ = true;
   for (auto& [ordinal, device] : devices_) {
-    for (Usage* usage : {&device.pool, &device.driver, &device.managed, &device.imported}) usage->current = {};
+    for (Usage* usage : layers_of(device)) usage->current = {};
   }
-  loading_ = true;
+  uint64_t time = 0;
   for_each_event(checkpoint, [&](const Event& event) {
-    apply(event, position);
+    count(event);
+    time = std::max(time, event.time);
     return true;
   });
-  loading_ = false;
+  for (const std::unique_ptr<Account>& account : accounts_) {
+    if (!account) continue;
+    for (Usage* usage : account->usages) {
+      if (usage != nullptr) raise_peaks(*usage, position, time);
+    }
+  }
+}
+
+void Replay::measure_unbacked() {
+  if (!catalog_->process.missed_driver_blocks() || !std::exchange(backing_changed_, false)) return;
+  for (auto& [ordinal, device] : devices_) {
+    std::map<Layer, std::vector<const HeapState*>> layers;
+    for_each_heap(ordinal, [&](uint16_t id, const trace::Heap&, const HeapState& heap) {
+      if (const Account* account = find_account(id)) layers[account->heap.layer()].push_back(&heap);
+    });
+    device.unbacked = unbacked_bytes(layers[Layer::POOL_LAYER], layers[Layer::DRIVER_LAYER]);
+  }
+}
+
+void Replay::date_peaks(Position position, uint64_t time) {
+  for (auto& [ordinal, device] : devices_) {
+    for (Usage* usage : layers_of(device)) {
+      if (usage->peak.requested != 0 && usage->peak_position == position) usage->peak_time = time;
+    }
+  }
+}
+
+void Replay::add_past(const trace::PastUsage& past) {
+  if (!trace::Layer_IsValid(past.layer())) return;
+  Usage& usage = devices_[past.device()].layer(static_cast<Layer>(past.layer()));
+  usage.allocations += past.allocations();
+  usage.peak.allocated = std::max(usage.peak.allocated, past.peak_allocated());
+  for (const uint64_t reserved : past.most_reserved()) usage.peak.reserved = std::max(usage.peak.reserved, reserved);
+  usage.seen |= usage.allocations != 0 || usage.peak.reserved != 0;
 }
 
 const DeviceUsage& Replay::device(int ordinal) const {
@@ -122,6 +134,7 @@ Replay replay_to(const TraceFile& file, const Catalog& catalog, const std::vecto
       return true;
     });
   }
+  replay.measure_unbacked();
   return replay;
 }
 

@@ -3,8 +3,10 @@
 
 #include <compare>
 #include <map>
+#include <memory>
 
 #include "analyzer/catalog.h"
+#include "trace_format/heap_account.h"
 #include "trace_format/reader.h"
 
 namespace whyoom {
@@ -32,10 +34,12 @@ struct DeviceUsage {
   Usage driver;
   Usage managed;  // on the card only where it has been touched
   Usage imported;
+  uint64_t unbacked = 0;  // of pools' segments from before an attach; Replay::measure_unbacked() updates it
 
+  Usage& layer(Layer layer);
   const Usage& main() const { return pool.seen ? pool : driver; }
   // What the recorded calls have taken from the card.
-  uint64_t tracked() const { return std::max(pool.current.reserved, driver.current.reserved); }
+  uint64_t tracked() const { return std::max(pool.current.reserved, driver.current.reserved + unbacked); }
 };
 
 class Replay {
@@ -46,12 +50,20 @@ class Replay {
 
   void apply(const Event& event, Position after);
   void load_checkpoint(const trace::Events& checkpoint, Position position);
+  void measure_unbacked();
+  // The checkpoint at `position` was taken at `time`, which its blocks do not show.
+  void date_peaks(Position position, uint64_t time);
+  // Takes in what a device did before the trace's first event.
+  void add_past(const trace::PastUsage& past);
 
   const LiveTable& table() const { return table_; }
   const std::map<int, DeviceUsage>& devices() const { return devices_; }
   const DeviceUsage& device(int ordinal) const;
   // What a heap holds from the card, which its blocks' sizes may understate.
-  uint64_t footprint(uint16_t heap) const { return heap < accounts_.size() ? accounts_[heap].footprint : 0; }
+  uint64_t footprint(uint16_t heap) const {
+    const Account* account = find_account(heap);
+    return account != nullptr ? account->heap.footprint() : 0;
+  }
 
   // Calls `visit(id, definition, state)` for each heap on `device`.
   template <class Visit>
@@ -65,24 +77,22 @@ class Replay {
   }
 
  private:
-  enum class Backing { kUnresolved, kSegments, kPages, kBlocks };
-
   struct Account {
-    Backing backing = Backing::kUnresolved;
-    Usage* usage = nullptr;
-    Usage* second_usage = nullptr;
-    uint64_t footprint = 0;
-    WordMap<uint32_t> blocks_in_page;
+    HeapAccount heap;
+    std::array<Usage*, 2> usages;  // the second is mostly null
   };
 
-  Account& account_of(uint16_t heap);
-  static void count_pages(Account& account, const HeapState& heap, const Event& event);
+  const Account* find_account(uint16_t heap) const { return heap < accounts_.size() ? accounts_[heap].get() : nullptr; }
+  Account& open_account(uint16_t heap);
+  Account& count(const Event& event);
+  bool is_baseline(uint32_t site);
 
   const Catalog* catalog_;
   LiveTable table_;
-  std::vector<Account> accounts_;
+  std::vector<std::unique_ptr<Account>> accounts_;
   std::map<int, DeviceUsage> devices_;
-  bool loading_ = false;
+  bool backing_changed_ = false;
+  WordMap<bool> baseline_sites_;
 };
 
 // Replays from the last of `checkpoints` before `position`.

@@ -6,7 +6,7 @@
 
 namespace whyoom {
 
-void seal_trace(const std::filesystem::path& path, const JobExit& exit) {
+void seal_trace(const std::filesystem::path& path, const std::optional<JobExit>& exit) {
   const TraceFile file(path);
   Catalog catalog;
   bool wrote_own_exit = false;
@@ -25,11 +25,13 @@ void seal_trace(const std::filesystem::path& path, const JobExit& exit) {
     notes.push_back(
         encode_note(wire::Note::gap, 0, [](Fields& gap) { gap.add_bool(wire::Gap::recording_stopped, true); }));
   }
-  notes.push_back(encode_note(wire::Note::exit, 0, [&](Fields& fields) {
-    fields.add_int32(wire::Exit::status, exit.status);
-    fields.add_int32(wire::Exit::signal, exit.signal);
-    fields.add_bool(wire::Exit::of_launcher, exit.of_launcher);
-  }));
+  if (exit) {
+    notes.push_back(encode_note(wire::Note::exit, 0, [&](Fields& fields) {
+      fields.add_int32(wire::Exit::status, exit->status);
+      fields.add_int32(wire::Exit::signal, exit->signal);
+      fields.add_bool(wire::Exit::of_launcher, exit->of_launcher);
+    }));
+  }
   for (const trace::Note& note : Stacks(catalog).export_names()) notes.push_back(note.SerializeAsString());
   file.seal(notes);
 }

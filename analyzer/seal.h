@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 namespace whyoom {
 
@@ -10,8 +11,8 @@ struct JobExit {
   bool of_launcher = false;
 };
 
-// Makes the trace of a process that has ended readable on another machine: it takes in the journal, the exit status,
-// the names of native frames and the user's source lines.
-void seal_trace(const std::filesystem::path& path, const JobExit& exit);
+// Makes the trace of a process that has ended readable on another machine: it takes in the journal, the exit status if
+// given, the names of native frames and the user's source lines.
+void seal_trace(const std::filesystem::path& path, const std::optional<JobExit>& exit);
 
 }  // namespace whyoom

@@ -9,6 +9,7 @@
 #include "recorder/host_memory.h"
 #include "recorder/nvml.h"
 #include "recorder/session.h"
+#include "recorder/trace_writer.h"
 #include "recorder/uncancellable.h"
 
 namespace whyoom::recorder {
@@ -32,6 +33,7 @@ struct Card {
   int contexts = 0;
   std::string last_sample;
   uint64_t calls_at_last_sample = 0;
+  uint64_t checkpoints_at_last_sample = 0;
 };
 
 struct FailureBurst {
@@ -58,7 +60,7 @@ struct Devices {
   bool nvml_tried = false;
   bool sample_wanted = false;
   bool stop_wanted = false;
-  bool stopped = false;
+  bool running = false;
 };
 
 Devices& devices() {
@@ -132,10 +134,13 @@ bool take_sample(int device, bool ask_nvml, bool keep_unsettled) {
     sample.add_packed_uint64(wire::Sample::process_bytes, use->process_bytes.begin(), use->process_bytes.end());
   };
   std::string timeless = encode_note(wire::Note::sample, 0, fill);
-  const bool repeats = timeless == card.last_sample && calls_before == card.calls_at_last_sample;
+  const uint64_t checkpoints = checkpoints_written;
+  const bool repeats = timeless == card.last_sample && calls_before == card.calls_at_last_sample &&
+                       checkpoints == card.checkpoints_at_last_sample;
   if (!repeats || keep_unsettled) observe(wire::Note::sample, fill);
   card.last_sample = std::move(timeless);
   card.calls_at_last_sample = calls_before;
+  card.checkpoints_at_last_sample = checkpoints;
   return settled;
 }
 
@@ -163,11 +168,15 @@ void follow_host(uint64_t& last_available) {
 void run_sampler() {
   uint64_t host_available = 0;
   Devices& all = devices();
-  initialise_nvml();
   std::unique_lock lock(all.mutex);
+  if (!all.nvml_tried) {
+    lock.unlock();
+    initialise_nvml();
+    lock.lock();
+  }
   all.nvml_tried = true;
   all.changed.notify_all();
-  for (bool last = false; !last && recording();) {
+  for (bool last = false; !(last && all.stop_wanted) && recording();) {
     all.changed.wait_for(lock, kIdlePeriod, [&] { return all.sample_wanted || all.stop_wanted; });
     all.sample_wanted = false;
     last = all.stop_wanted;
@@ -188,7 +197,7 @@ void run_sampler() {
     lock.lock();
     all.changed.wait_for(lock, kBusyPeriod, [&] { return all.stop_wanted; });
   }
-  all.stopped = true;
+  all.running = false;
   all.changed.notify_all();
 }
 
@@ -239,7 +248,7 @@ void end_memory_call() { ++devices().calls_ended; }
 void sample_after_change(int device) {
   Devices& all = devices();
   const uint64_t time = now();
-  if (time < all.next_change_sample || spilling() || current_device() != device) return;
+  if (time < all.next_change_sample || dormant() || spilling() || current_device() != device) return;
   const Uncancellable uncancellable;
   describe_device(device);
   all.next_change_sample = time + kChangeIntervalUs;
@@ -250,6 +259,7 @@ void sample_after_change(int device) {
 }
 
 void sample_at_failure(int device) {
+  if (dormant()) return;
   const Uncancellable uncancellable;
   Devices& all = devices();
   if (device != kHost) describe_device(device);
@@ -274,14 +284,24 @@ void sample_at_failure(int device) {
   if (host_affected && thorough) observe_host(read_host_memory());
 }
 
-void start_sampling() { start_background_thread("whyoom-sampler", run_sampler); }
+void start_sampling() {
+  Devices& all = devices();
+  const std::lock_guard lock(all.mutex);
+  all.stop_wanted = false;
+  all.sample_wanted = true;
+  all.next_change_sample = 0;
+  all.device_failures = all.host_failures = {};
+  for (auto& [device, card] : all.cards) card.last_sample.clear();
+  if (!all.running) start_background_thread("whyoom-sampler", run_sampler);
+  all.running = true;
+}
 
 void stop_sampling() {
   Devices& all = devices();
   std::unique_lock lock(all.mutex);
   all.stop_wanted = true;
   all.changed.notify_all();
-  all.changed.wait_for(lock, kNvmlPatience, [&] { return all.stopped; });
+  all.changed.wait_for(lock, kNvmlPatience, [&] { return !all.running; });
 }
 
 }  // namespace whyoom::recorder

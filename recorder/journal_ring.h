@@ -2,6 +2,7 @@
 
 #include <semaphore.h>
 
+#include <algorithm>
 #include <chrono>
 #include <mutex>
 #include <optional>
@@ -15,7 +16,12 @@ namespace whyoom::recorder {
 // When the ring stays full for `patience`, it closes and producers use a Spill until the writer has caught up.
 class JournalRing {
  public:
-  static constexpr size_t bytes_for(uint64_t slots) { return sizeof(JournalHeader) + slots * sizeof(JournalSlot); }
+  // With a spare page, of any size, for show_journal_to_cores().
+  static constexpr size_t bytes_for(uint64_t slots) { return slots * sizeof(JournalSlot) + (128 << 10); }
+  // 8 MiB, or a quarter of what the trace and its journal may take if that is less.
+  static constexpr uint64_t slots_within(uint64_t max_size) {
+    return std::min<uint64_t>(1 << 17, std::bit_floor(max_size / 4 / sizeof(JournalSlot)));
+  }
 
   // `memory` is zeroed and holds bytes_for(slots).
   JournalRing(void* memory, uint64_t slots, uint64_t id, std::chrono::milliseconds patience);
@@ -32,6 +38,8 @@ class JournalRing {
 
   bool spilling() const { return (load(header_->head) & JournalHeader::kClosed) != 0; }
   void abandon() { store(header_->abandoned, 1); }
+  void set_id(uint64_t id) { store(header_->id, id); }
+  size_t bytes() const { return bytes_for(count_); }
   void wake_writer() { sem_post(&work_); }
 
   // The writer's calls.
@@ -39,6 +47,7 @@ class JournalRing {
   std::span<const JournalSlot> slots() const { return {slots_, count_}; }
   uint64_t head() const { return load(header_->head) & ~JournalHeader::kClosed; }
   uint64_t tail() const { return load(header_->tail); }
+  uint64_t backlog() const { return head() - tail(); }
   void release_up_to(uint64_t sequence) { store(header_->tail, sequence); }
   // Opens the ring again, if it is closed and empty.
   std::optional<Spill> take_spill();

@@ -1,34 +1,63 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
-#include <string_view>
 
+#include "recorder/bounded_file.h"
 #include "recorder/journal_ring.h"
+#include "recorder/recent_trace.h"
 #include "trace_format/live_table.h"
 
 namespace whyoom::recorder {
 
-// Moves the journal's records into the trace, with a checkpoint now and then and after each gap.
+// WHYOOM_MAX_SIZE, or the default. Throws if it is no size.
+uint64_t max_size_from_environment();
+
+// A trace may begin at any checkpoint, so what is written only when it changes must be written again after each.
+inline constinit std::atomic<uint64_t> checkpoints_written{0};
+
+// Empties the journal into the live table, the core image and the open trace, if there is one. Trouble throws.
 class TraceWriter {
  public:
   using Sink = std::function<void(std::string_view)>;
 
-  TraceWriter(JournalRing& ring, Sink sink, uint64_t checkpoint_interval = uint64_t{1} << 20)
-      : ring_(ring), sink_(std::move(sink)), checkpoint_interval_(checkpoint_interval) {}
+  // `journal` is the ring's file, if it has one.
+  TraceWriter(JournalRing& ring, const std::filesystem::path& journal);
+  TraceWriter(JournalRing& ring, Sink sink) : TraceWriter(ring, std::filesystem::path()) { sink_ = std::move(sink); }
+
+  // Starts a trace in an empty file, with the definitions and the live blocks that are known so far. `max_size` covers
+  // the journal too.
+  void open(const std::filesystem::path& trace, std::string_view process_note, std::optional<uint64_t> max_size = {});
+  void close();
+  // For a process that has no trace yet, so that its core can be read.
+  void set_process(std::string_view process_note);
+  void forget_blocks();
 
   // Writes every finished record. Returns false if it had to stop at an unfinished one.
   bool drain();
+  // Drains, and keeps the trace within its size, until `go_on` returns false. `go_on` may call the functions above.
+  void serve(const std::function<bool()>& go_on);
 
  private:
+  bool drain_piece(uint64_t head);
   void write_chunk(uint64_t journal_end);
+  bool checkpoint_due() const;
   void write_checkpoint();
+  std::string restart_image();
+  void thin(const std::function<bool()>& go_on);
 
   JournalRing& ring_;
+  Mapping journal_view_;
   Sink sink_;
-  uint64_t checkpoint_interval_;
   ChunkWriter chunk_;
   LiveTable table_;
-  uint64_t events_since_checkpoint_ = 0;
+  RecentTrace recent_;
+  std::shared_ptr<BoundedFile> file_;
+  std::string process_note_;
+  uint64_t events_ = 0;
+  uint64_t last_time_ = 0;
+  uint64_t events_at_checkpoint_ = 0;
+  uint64_t bytes_since_checkpoint_ = 0;
 };
 
 }  // namespace whyoom::recorder

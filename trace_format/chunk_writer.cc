@@ -4,11 +4,11 @@
 
 #include <array>
 #include <stdexcept>
+#include <utility>
 
 #include "trace_format/note.h"
 
 namespace whyoom {
-namespace {
 
 std::string encode_columns(std::span<const Event> events) {
   using wire::Events;
@@ -46,8 +46,6 @@ std::string encode_columns(std::span<const Event> events) {
   return message;
 }
 
-}  // namespace
-
 std::string trace_preamble() {
   std::string bytes(kTraceMagic);
   Fields(bytes).add_uint32(wire::Trace::version, kTraceVersion);
@@ -67,15 +65,14 @@ void ChunkWriter::add_note(std::string_view note) {
 }
 
 std::string ChunkWriter::finish(uint64_t journal_end) {
-  std::string chunk = std::move(notes_);
+  std::string chunk = std::exchange(notes_, {});
   Fields(chunk).add_message(wire::Chunk::events, encode_columns(events_));
-  notes_.clear();
   events_.clear();
   return frame(chunk, journal_end);
 }
 
 std::string ChunkWriter::checkpoint(std::span<const Event> state, uint64_t journal_end) {
-  std::string chunk;
+  std::string chunk = std::exchange(notes_, {});
   Fields(chunk).add_message(wire::Chunk::checkpoint, encode_columns(state));
   return frame(chunk, journal_end);
 }

@@ -19,6 +19,9 @@ inline constexpr char kTraceSuffix[] = ".whyoom";
 // The bytes that come before a trace's first chunk.
 std::string trace_preamble();
 
+// An encoded Events.
+std::string encode_columns(std::span<const Event> events);
+
 // Gathers events and notes, and turns them into bytes to append to a trace.
 class ChunkWriter {
  public:
@@ -28,9 +31,12 @@ class ChunkWriter {
   void add_note(std::string_view note);
   bool empty() const { return events_.empty() && notes_.empty(); }
   std::span<const Event> events() const { return events_; }
+  // As the fields of a Chunk.
+  std::string_view notes() const { return notes_; }
 
   // Leaves the writer empty.
   std::string finish(uint64_t journal_end);
+  // Takes the notes too, but no events.
   std::string checkpoint(std::span<const Event> state, uint64_t journal_end);
 
  private:

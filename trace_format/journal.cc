@@ -37,13 +37,25 @@ uint64_t copy_record(std::span<const JournalSlot> ring, uint64_t sequence, uint6
 }  // namespace
 
 uint64_t copy_slots(std::span<const JournalSlot> ring, uint64_t begin, uint64_t end, Unfinished unfinished,
-                    ChunkWriter& chunk) {
-  while (begin < end) {
+                    ChunkWriter& chunk, uint64_t enough) {
+  for (const uint64_t first = begin; begin < end && begin - first < enough;) {
     const uint64_t count = copy_record(ring, begin, end, chunk);
     if (count == 0 && unfinished == Unfinished::kStop) break;
     begin += std::max<uint64_t>(count, 1);
   }
   return begin;
+}
+
+JournalTail read_tail(const JournalHeader& header, std::span<const JournalSlot> ring, uint64_t journal_end,
+                      Unfinished unfinished) {
+  const uint64_t end = std::min(header.head & ~JournalHeader::kClosed, header.spill_at);
+  // The trace has lost its end.
+  if (header.tail > journal_end || (end > journal_end && end - journal_end > ring.size()))
+    return {{}, journal_end, false};
+  ChunkWriter chunk;
+  const uint64_t reached = copy_slots(ring, journal_end, end, unfinished, chunk);
+  return {chunk.empty() ? "" : chunk.finish(reached), reached,
+          header.spill_at == JournalHeader::kNoSpill && header.abandoned == 0};
 }
 
 }  // namespace whyoom

@@ -1,10 +1,12 @@
 // The journal: a ring of fixed slots in a shared file mapping, which keeps the newest events when the job is killed.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <string>
 
 #include "trace_format/event.h"
 
@@ -13,20 +15,24 @@ namespace whyoom {
 class ChunkWriter;
 
 inline constexpr char kJournalSuffix[] = ".journal";
+inline constexpr char kThinnedCopySuffix[] = ".next";          // renamed over the trace once it is whole
 inline constexpr uint64_t kJournalMagic = 0x316a6d6f6f796877;  // "whyoomj1"
 
 // Sequence numbers count slots from the start of the run and never wrap.
 struct alignas(64) JournalHeader {
   static constexpr uint64_t kClosed = uint64_t{1} << 63;
   static constexpr uint64_t kNoSpill = ~uint64_t{0};
+  static constexpr uint64_t kMaxSlots = uint64_t{1} << 22;
 
   uint64_t magic;
-  uint64_t id;                // Process.journal_id
+  uint64_t id;                // Process.journal_id; 0 while no trace is open
   uint64_t slots;             // a power of two
   uint64_t tail;              // slots before this one are in the trace
   uint64_t spill_at;          // events that belong before this slot exist only in the job's memory
   uint64_t abandoned;         // recording stopped before the job did
   alignas(64) uint64_t head;  // the next slot to hand out, with kClosed while producers must spill instead
+
+  bool valid() const { return magic == kJournalMagic && std::has_single_bit(slots) && slots <= kMaxSlots; }
 };
 
 // A note fills as many consecutive slots as it needs.
@@ -63,8 +69,17 @@ struct JournalSlot {
 
 enum class Unfinished { kStop, kSkip };
 
-// Adds the slots from `begin` up to `end` to `chunk`, and returns the sequence number that it reached.
+// Adds the slots from `begin` up to `end` to `chunk`, until it has taken `enough`. Returns where it stopped.
 uint64_t copy_slots(std::span<const JournalSlot> ring, uint64_t begin, uint64_t end, Unfinished unfinished,
-                    ChunkWriter& chunk);
+                    ChunkWriter& chunk, uint64_t enough = JournalHeader::kMaxSlots);
+
+// What a journal adds to a trace that has its slots before `journal_end`.
+struct JournalTail {
+  std::string chunk;  // as it would be appended; empty if there is nothing to add
+  uint64_t end = 0;
+  bool complete = false;  // the job recorded nothing after it
+};
+JournalTail read_tail(const JournalHeader& header, std::span<const JournalSlot> ring, uint64_t journal_end,
+                      Unfinished unfinished);
 
 }  // namespace whyoom

@@ -48,6 +48,12 @@ void HeapState::apply(const Event& event) {
   }
 }
 
+void HeapState::clear() {
+  blocks_.clear();
+  segments_.clear();
+  totals_ = {};
+}
+
 void HeapState::forget(const Block& block) {
   totals_.requested -= block.requested;
   if (!block.waiting) totals_.allocated -= block.size;
@@ -112,6 +118,12 @@ void HeapState::describe(uint16_t heap, std::vector<Event>& events) const {
     event.requested = event.size = block.mapped_at;
     if (block.mapped_at != 0) events.push_back(event);
   }
+}
+
+uint64_t LiveTable::block_count() const {
+  uint64_t count = 0;
+  for (const HeapState& heap : heaps_) count += heap.blocks().size();
+  return count;
 }
 
 std::vector<Event> LiveTable::checkpoint() const {

@@ -39,12 +39,18 @@ struct Totals {
   uint64_t reserved = 0;
 
   bool operator==(const Totals&) const = default;
+  void operator+=(const Totals& change) {
+    requested += change.requested;
+    allocated += change.allocated;
+    reserved += change.reserved;
+  }
 };
 
 class HeapState {
  public:
   // A free of an unknown block is ignored, and a block allocated over a live one replaces it.
   void apply(const Event& event);
+  void clear();
 
   const WordMap<Block>& blocks() const { return blocks_; }
   const std::map<uint64_t, Segment>& segments() const { return segments_; }
@@ -70,6 +76,11 @@ class LiveTable {
     return heaps_[heap];
   }
   const std::vector<HeapState>& heaps() const { return heaps_; }
+  // Keeps the tables' room.
+  void clear() {
+    for (HeapState& heap : heaps_) heap.clear();
+  }
+  uint64_t block_count() const;
   std::vector<Event> checkpoint() const;
 
  private:

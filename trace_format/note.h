@@ -1,5 +1,6 @@
 #pragma once
 
+#include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 #include <string>
 #include <string_view>
@@ -16,17 +17,36 @@ class Fields : public protozero::pbf_writer {
   void add_text(uint32_t field, std::string_view text) { add_bytes(field, text.data(), text.size()); }
 };
 
-// Encodes a Note whose `body` field is written by `fill(Fields&)`. The chunk writer adds its position.
+// The job reads its own messages with these. They trust a field to have its type, and throw where one is cut.
+inline std::string_view as_text(protozero::data_view view) { return {view.data(), view.size()}; }
+
+template <class Visit>
+void for_each_in(std::string_view message, uint32_t field, const Visit& visit) {
+  protozero::pbf_reader fields(message.data(), message.size());
+  while (fields.next(field, protozero::pbf_wire_type::length_delimited)) visit(as_text(fields.get_view()));
+}
+uint64_t number_in(std::string_view message, uint32_t field);
+// With null data if the field is absent.
+std::string_view bytes_in(std::string_view message, uint32_t field);
+
+struct NoteView {
+  uint32_t position = 0;
+  uint64_t time = 0;
+  uint32_t body = 0;
+  std::string_view fields;  // of the body
+};
+
+NoteView parse_note(std::string_view note);
+// Without its position, which the chunk writer adds.
+std::string encode_note(const NoteView& view);
+
+// Encodes a Note whose `body` field is written by `fill(Fields&)`.
 template <class Fill>
 std::string encode_note(uint32_t body, uint64_t time, const Fill& fill) {
   std::string message;
   Fields fields(message);
   fill(fields);
-  std::string note;
-  Fields outer(note);
-  outer.add_uint64(wire::Note::time, time);
-  outer.add_message(body, message);
-  return note;
+  return encode_note({0, time, body, message});
 }
 
 }  // namespace whyoom

@@ -5,7 +5,6 @@
 #include <zstd.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <fstream>
 #include <iostream>
@@ -22,7 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kMaxChunkBytes = uint64_t{1} << 30;
-constexpr uint64_t kMaxJournalSlots = uint64_t{1} << 22;
 constexpr char kChunkTag = wire::Trace::chunks << 3 | 2;
 constexpr char kVersionTag = wire::Trace::version << 3;
 constexpr size_t kPreambleBytes = kTraceMagic.size() + 2;
@@ -44,12 +42,11 @@ struct JournalCopy {
 
 std::optional<JournalCopy> copy_journal(const fs::path& path, uint64_t id) {
   std::error_code error;
-  if (!fs::is_regular_file(path, error)) return std::nullopt;
+  if (id == 0 || !fs::is_regular_file(path, error)) return std::nullopt;
   std::ifstream file(path, std::ios::binary);
   JournalCopy copy{};
   JournalHeader& header = copy.header;
-  if (!file.read(reinterpret_cast<char*>(&header), sizeof header) || header.magic != kJournalMagic || header.id != id ||
-      !std::has_single_bit(header.slots) || header.slots > kMaxJournalSlots) {
+  if (!file.read(reinterpret_cast<char*>(&header), sizeof header) || !header.valid() || header.id != id) {
     return std::nullopt;
   }
   copy.ring.resize(header.slots);
@@ -72,6 +69,18 @@ TraceFile::TraceFile(const fs::path& path) : TraceFile(path, {nullptr, fclose}) 
 TraceFile::TraceFile(const fs::path& path, OwnedFile file)
     : path_(path), file_(std::move(file)), decoder_(std::make_unique<Decoder>()) {
   if (!file_) open_file();
+  load();
+  // A running job has thinned the trace meanwhile, so its journal goes on from the new file.
+  if (journal_ == Journal::kIncomplete && replaced()) {
+    open_file();
+    load();
+  }
+}
+
+void TraceFile::load() {
+  frames_.clear();
+  journal_chunk_.clear();
+  journal_ = Journal::kAbsent;
   check_preamble();
   index_frames();
   if (frames_.empty()) return;
@@ -83,6 +92,18 @@ TraceFile::TraceFile(const fs::path& path, OwnedFile file)
 }
 
 TraceFile::~TraceFile() = default;
+
+bool TraceFile::replaced() const {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(fileno(file_.get()), &opened) == 0 && stat(path_.c_str(), &named) == 0 && S_ISREG(named.st_mode) &&
+         opened.st_dev == named.st_dev && opened.st_ino != named.st_ino && process_.journal_id() != 0;
+}
+
+void TraceFile::follow() {
+  journal_chunk_.clear();
+  index_frames();
+}
 
 void TraceFile::fail(const std::string& cause) const { throw InputError(path_.string() + ": " + cause); }
 
@@ -193,7 +214,13 @@ void TraceFile::decode(std::string_view frame, trace::Chunk& chunk, const std::s
   const size_t result = ZSTD_decompressDCtx(decoder_->context.get(), buffer.data(), size, frame.data(), frame.size());
   if (ZSTD_isError(result)) damaged(std::string("cannot be decompressed (") + ZSTD_getErrorName(result) + ")");
   if (!chunk.ParseFromString(buffer)) damaged("is not a valid message");
-  if (!columns_agree(chunk.events()) || !columns_agree(chunk.checkpoint())) damaged("has columns of unequal length");
+  const auto is_sound = [](const trace::Note& note) {
+    return !note.has_kept_moment() || columns_agree(note.kept_moment().aftermath());
+  };
+  if (!columns_agree(chunk.events()) || !columns_agree(chunk.checkpoint()) ||
+      !std::ranges::all_of(chunk.notes(), is_sound)) {
+    damaged("has columns of unequal length");
+  }
 }
 
 void TraceFile::recover_journal() {
@@ -210,14 +237,11 @@ void TraceFile::recover_journal() {
   journal_end_ = last.journal_end();
   if (!copy) return;
 
-  const JournalHeader& header = copy->header;
-  const uint64_t end = std::min(header.head & ~JournalHeader::kClosed, header.spill_at);
-  journal_ = Journal::kIncomplete;
-  if (header.tail > journal_end_ || end > journal_end_ + header.slots) return;  // the file has lost its end
-  if (header.spill_at == JournalHeader::kNoSpill && header.abandoned == 0) journal_ = Journal::kComplete;
-  ChunkWriter chunk;
-  journal_end_ = copy_slots(copy->ring, journal_end_, end, copy->still ? Unfinished::kSkip : Unfinished::kStop, chunk);
-  if (!chunk.empty()) journal_chunk_ = chunk.finish(journal_end_);
+  JournalTail tail =
+      read_tail(copy->header, copy->ring, journal_end_, copy->still ? Unfinished::kSkip : Unfinished::kStop);
+  journal_ = tail.complete ? Journal::kComplete : Journal::kIncomplete;
+  journal_chunk_ = std::move(tail.chunk);
+  journal_end_ = tail.end;
 }
 
 void TraceFile::seal(const std::vector<std::string>& notes) const {
@@ -228,6 +252,7 @@ void TraceFile::seal(const std::vector<std::string>& notes) const {
   std::ofstream file(path_, std::ios::binary | std::ios::app);
   if (!(file << journal_chunk_ << chunk.finish(journal_end_)).flush()) fail(std::strerror(errno));
   if (journal_ != Journal::kAbsent) fs::remove(journal_path_);
+  fs::remove(path_.string() + kThinnedCopySuffix);
 }
 
 }  // namespace whyoom

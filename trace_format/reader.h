@@ -33,6 +33,12 @@ class TraceFile {
 
   Journal journal() const { return journal_; }
 
+  // For a trace that is being written: takes in the chunks that were added, and leaves out the journal, which they
+  // will repeat.
+  void follow();
+  // The job has thinned its trace, and the path now names the new file.
+  bool replaced() const;
+
   // `rest`'s chunks follow this trace's and its journal's, in memory only.
   void append(std::unique_ptr<TraceFile> rest);
 
@@ -50,6 +56,7 @@ class TraceFile {
   [[noreturn]] void fail(const std::string& cause) const;
   std::string read_bytes(uint64_t offset, uint64_t size) const;
   void open_file();
+  void load();
   void check_preamble();
   void index_frames();
   void check_cut_frame(Frame claimed) const;

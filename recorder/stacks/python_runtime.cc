@@ -80,7 +80,7 @@ std::string read_string(const PythonLayout& at, uint64_t object) {
 }
 
 void on_code_dealloc(Object code) {
-  if (recording()) {
+  if (state != State::kStopped) {
     const std::lock_guard lock(shared().mutex);
     if (shared().code_ids.erase(reinterpret_cast<uint64_t>(code)) != 0) ++python_code_epoch;
   }
@@ -105,10 +105,8 @@ std::vector<std::string> uncaught_exception_types(const Interpreter& python) {
 
 Object on_python_exit(Object /*self*/, Object /*arguments*/) {
   const Interpreter& python = *interpreter;
-  guarded([&] {
-    note_teardown(uncaught_exception_types(python));
-    PythonWalker::close_all();
-  });
+  guarded([&] { note_teardown(uncaught_exception_types(python)); });
+  if (state != State::kStopped) PythonWalker::close_all();
   return python.from_long(0);
 }
 
@@ -212,7 +210,7 @@ PythonWalker::PythonWalker() {
 }
 
 PythonWalker::~PythonWalker() {
-  if (!recording()) return;  // after a fork, a thread that is gone may hold the lock
+  if (state == State::kStopped) return;  // after a fork, a thread that is gone may hold the lock
   const std::lock_guard lock(shared().mutex);
   shared().walking.erase(&walking_);
 }
@@ -225,7 +223,7 @@ bool PythonWalker::may_walk_after_close() {
 void PythonWalker::close_all() {
   finalising_thread = pthread_self();
   closed = true;
-  for (int waited_ms = 0; waited_ms < 1000 && recording(); ++waited_ms) {
+  for (int waited_ms = 0; waited_ms < 1000 && state != State::kStopped; ++waited_ms) {
     std::unique_lock lock(shared().mutex);
     if (std::ranges::none_of(shared().walking, [](const auto* walking) { return walking->load(); })) return;
     lock.unlock();

@@ -1,0 +1,36 @@
+// The job's side of trace_format/core_image.h.
+#pragma once
+
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <string_view>
+
+#include "trace_format/core_image.h"
+
+namespace whyoom::recorder {
+
+struct Unmap {
+  size_t bytes;
+  void operator()(void* memory) const;
+};
+using Mapping = std::unique_ptr<void, Unmap>;
+
+// Core files leave shared file mappings out, but hold all of a private one once any page of it has been written. The
+// other pages go on showing the file. `bytes` must end with a page that the journal does not use.
+Mapping show_journal_to_cores(const std::filesystem::path& journal, size_t bytes);
+
+// A trace in anonymous memory that is whole at every instant.
+class ImageMemory {
+ public:
+  std::string_view trace() const;
+  // `parts` may lie in the present trace.
+  void replace(std::initializer_list<std::string_view> parts, uint64_t journal_end);
+  void append(std::string_view chunks, uint64_t journal_end);
+
+ private:
+  Mapping memory_;
+  uint64_t serial_ = 0;
+};
+
+}  // namespace whyoom::recorder

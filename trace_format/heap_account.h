@@ -1,0 +1,48 @@
+// What a heap takes from its card, and which of the device's layers that counts towards.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "trace_format/live_table.h"
+
+namespace whyoom {
+
+using wire::Layer;
+
+class HeapAccount {
+ public:
+  HeapAccount(Memory memory, bool is_pool);
+
+  // Applies `event` to `heap`. Returns the change in its totals, modulo 2^64, with the footprint as `reserved`.
+  Totals apply(HeapState& heap, const Event& event) {
+    const Totals before{heap.totals().requested, heap.totals().allocated, footprint_};
+    if (backing_ == Backing::kPages) count_pages(heap, event);
+    heap.apply(event);
+    const Totals& now = heap.totals();
+    if (backing_ == Backing::kSegments) footprint_ = now.reserved;
+    if (backing_ == Backing::kBlocks) footprint_ = std::max(now.reserved, now.allocated);
+    return {now.requested - before.requested, now.allocated - before.allocated, footprint_ - before.reserved};
+  }
+
+  // What the heap holds from the card, which its blocks' sizes may understate.
+  uint64_t footprint() const { return footprint_; }
+  Layer layer() const { return layer_; }
+  // With the cudaMallocAsync backend, a framework's pool is the driver's too.
+  bool also_driver() const { return layer_ == Layer::POOL_LAYER && backing_ == Backing::kBlocks; }
+
+ private:
+  enum class Backing : uint8_t { kSegments, kPages, kBlocks };
+
+  void count_pages(const HeapState& heap, const Event& event);
+
+  Layer layer_ = Layer::DRIVER_LAYER;
+  Backing backing_ = Backing::kBlocks;
+  uint64_t footprint_ = 0;
+  WordMap<uint32_t> blocks_in_page_;
+};
+
+// The bytes of `pools`' segments that lie in no block of `drivers`. A recording that began late has such segments.
+uint64_t unbacked_bytes(std::span<const HeapState* const> pools, std::span<const HeapState* const> drivers);
+
+}  // namespace whyoom
