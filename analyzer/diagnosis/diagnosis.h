@@ -40,16 +40,18 @@ struct Step {
 struct Growth {
   uint64_t bytes_per_step = 0;
   uint64_t step_us = 0;
-  std::optional<uint64_t> steps_left;  // unknown without the card's capacity, and absent after a failure
+  std::optional<uint64_t> steps_left = {};  // unknown without the card's capacity, and absent after a failure
 };
 
 struct Finding {
   std::string pattern;
+  std::string title;  // completes "Cause:", as "a leak" does
   uint64_t bytes = 0;
-  std::string summary;
-  std::optional<Frame> line;
-  std::vector<std::string> evidence;
-  std::vector<std::string> fixes;  // changes to the user's code
+  std::string summary = {};
+  std::optional<Frame> line = {};
+  std::vector<std::string> evidence = {};
+  std::vector<std::string> fixes = {};  // changes to the user's code
+  bool in_verdict = false;
 };
 
 struct Diagnosis {

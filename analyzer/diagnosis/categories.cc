@@ -1,0 +1,134 @@
+#include "analyzer/diagnosis/categories.h"
+
+#include <utility>
+
+#include "analyzer/diagnosis/loop.h"
+
+namespace whyoom {
+namespace {
+
+struct LiveAtPlace {
+  uint64_t old = 0;
+  uint64_t like_gradients = 0;
+};
+
+class Sorter {
+ public:
+  Sorter(const Lifetimes& lifetimes, const Places& places)
+      : lifetimes_(lifetimes), places_(places), live_(lifetimes.places.size()) {
+    for (const Survivor& block : lifetimes.survivors) {
+      if (!block.main) continue;
+      if (block.step + 2 <= lifetimes.steps.current().number) live_[block.place].old += block.bytes;
+      if (lifetimes.gradient_sizes.contains(block.bytes)) live_[block.place].like_gradients += block.bytes;
+    }
+    for (const PlaceLife& life : lifetimes.places) {
+      if (life.role == Role::kModel && life.order != 0) model_began_ = std::min(model_began_, life.order);
+    }
+  }
+
+  Category category_of(uint32_t place) const {
+    static const PlaceLife unseen;
+    const PlaceLife& life = place < lifetimes_.places.size() ? lifetimes_.places[place] : unseen;
+    switch (&life != &unseen ? life.role : places_[place].role) {
+      case Role::kUnknown:
+        return Category::kOther;
+      case Role::kWeights:
+        return Category::kParameters;
+      case Role::kBackward:
+        return Category::kGradients;
+      case Role::kOptimizer:
+        return is_optimizer_state(place, life) ? Category::kOptimizerState : Category::kTemporaries;
+      case Role::kModel:
+        return in_a_pass(life);
+      default:
+        return &life != &unseen ? plain(life, live_[place]) : Category::kOther;
+    }
+  }
+
+ private:
+  bool is_optimizer_state(uint32_t place, const PlaceLife& life) const {
+    if (life.active_steps != 0) return !life.in_loop || life.carried != 0;
+    // In its first update, nothing has been freed yet. PyTorch's update functions make state only for SGD.
+    const std::vector<PythonCall> calls = python_calls(places_.catalog(), places_[place].site);
+    const std::string_view function = calls.empty() ? "" : calls.front().function;
+    const bool updates = function.starts_with("_multi_tensor_") || function.starts_with("_single_tensor_");
+    return life.passing <= life.live && (!updates || function.ends_with("_sgd"));
+  }
+
+  Category in_a_pass(const PlaceLife& life) const {
+    const bool passing = lifetimes_.saw_backward && life.saved * 4 < life.passing;
+    return passing ? Category::kTemporaries : Category::kActivations;
+  }
+
+  Category plain(const PlaceLife& life, const LiveAtPlace& live) const {
+    const bool has_steps = lifetimes_.steps.current().number != 0;
+    const bool set_up = has_steps ? life.first_step == 0 && !life.in_loop : life.order < model_began_;
+    if (set_up && live.like_gradients * 2 > life.live) return Category::kParameters;
+    if (live.old * 2 > life.live) return Category::kOther;
+    if (set_up) return !has_steps && model_began_ == UINT64_MAX && life.saved != 0 ? in_a_pass(life) : Category::kOther;
+    if (lifetimes_.saw_backward) return life.saved + life.passing != 0 ? in_a_pass(life) : Category::kTemporaries;
+    return life.order > model_began_ ? Category::kActivations : Category::kTemporaries;
+  }
+
+  const Lifetimes& lifetimes_;
+  const Places& places_;
+  std::vector<LiveAtPlace> live_;
+  uint64_t model_began_ = UINT64_MAX;
+};
+
+}  // namespace
+
+Categories find_categories(const Lifetimes& lifetimes, Places& places) {
+  const Sorter sorter(lifetimes, places);
+  Categories categories;
+  WordMap<Category> by_place;
+  for (const auto& [site, definition] : places.catalog().sites.all()) {
+    const uint32_t place = places.find(site).place;
+    const auto known = by_place.find(place);
+    categories.by_site[site] = known != by_place.end() ? known->second : by_place[place] = sorter.category_of(place);
+  }
+  for (const Survivor& block : lifetimes.survivors) {
+    if (block.main && categories.of(block.site, block.bytes) == Category::kParameters) {
+      categories.parameter_sizes.insert(block.bytes);
+    }
+  }
+  return categories;
+}
+
+bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const Loop& loop) {
+  const uint64_t turns = lifetimes.steps.current().number;
+  if (lifetimes.saw_backward || census.runs() != 0) return false;
+  const std::vector<PlaceCount>& counts = census.heap(loop.heap).places;
+  for (uint32_t place = 0; place < counts.size(); ++place) {
+    const bool has_layers_inside = census.places()[place].role == Role::kModel && counts[place].visits >= 2 * turns;
+    if (has_layers_inside) return false;
+  }
+
+  std::map<uint64_t, uint64_t> count_by_size;
+  uint64_t before_loop = 0;
+  for (const Survivor& block : lifetimes.survivors) {
+    if (!block.main || block.step != 0) continue;
+    ++count_by_size[block.bytes];
+    before_loop += block.bytes;
+  }
+  const auto is_weight = [&](uint64_t bytes) {
+    return count_by_size[bytes] >= turns && count_by_size[bytes] * bytes * 10 >= before_loop;
+  };
+  bool found = false;
+  for (const Survivor& block : lifetimes.survivors) {
+    if (!block.main || block.step != 0 || !is_weight(block.bytes)) continue;
+    found = true;
+    if (Role& role = lifetimes.places[block.place].role; role == Role::kPlain) role = Role::kWeights;
+  }
+  if (!found) return false;
+
+  for (PlaceLife& life : lifetimes.places) {
+    if (std::exchange(life.in_loop, false)) life.role = Role::kModel;
+  }
+  for (Survivor& block : lifetimes.survivors) block.step = 0;
+  lifetimes.steps = {};
+  lifetimes.bursts.clear();
+  return true;
+}
+
+}  // namespace whyoom
