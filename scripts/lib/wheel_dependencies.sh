@@ -23,8 +23,8 @@ fetch_libarchive() {
 
 # With decompression alone: the packaged builds bring XML and cryptography along.
 build_libarchive() {
-  cmake -S libarchive-*/ -B build -G Ninja --log-level=ERROR -Wno-dev -DCMAKE_C_FLAGS="-w -O2 -ffunction-sections" \
-    -DCMAKE_BUILD_TYPE=None -DCMAKE_FIND_ROOT_PATH="$STATIC" -DCMAKE_FIND_ROOT_PATH_MODE_{INCLUDE,LIBRARY}=ONLY \
+  cmake -S libarchive-*/ -B build -G Ninja --log-level=ERROR -Wno-dev -DCMAKE_C_FLAGS="-w -ffunction-sections" \
+    -DCMAKE_BUILD_TYPE=Release -DCMAKE_FIND_ROOT_PATH="$STATIC" -DCMAKE_FIND_ROOT_PATH_MODE_{INCLUDE,LIBRARY}=ONLY \
     -DCMAKE_PREFIX_PATH=/ -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_ARCHIVE_OUTPUT_DIRECTORY="$STATIC/lib" \
     -DENABLE_{OPENSSL,NETTLE,LIBB2,LIBXML2,EXPAT,PCREPOSIX,ICONV,ACL,XATTR,TEST,TAR,CPIO,CAT,WERROR}=OFF >/dev/null &&
     ninja -C build archive_static >/dev/null &&
@@ -41,7 +41,7 @@ header_only_package() {
 
 gather_licenses() {
   local name package licenses=$STATIC/bundle/licenses
-  for name in "${FROM_CONDA[@]}" libstdcxx; do
+  for name in "${FROM_CONDA[@]}"; do
     package=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$TOOLCHAIN/conda-meta/$name"-[0-9]*.json)
     mkdir -p "$licenses/${name%-static}"
     cp -r "$package/info/licenses/." "$licenses/${name%-static}" || return
