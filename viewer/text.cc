@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/diagnosis/diagnosis.h"
 #include "analyzer/units.h"
 #include "viewer/names.h"
 #include "viewer/sections/devices.h"
@@ -36,15 +37,20 @@ std::string peak_headline(const Report& report) {
                      device->total_bytes != 0 ? " of " + format_bytes(device->total_bytes) : "");
 }
 
+std::string when_it_failed(const Report& report) {
+  if (report.diagnosis && report.diagnosis->failed_step)
+    return fmt::format(" in step {}", *report.diagnosis->failed_step);
+  return report.one_moment ? "" : " after " + format_duration(report.failure->time);
+}
+
 std::string failure_headline(const Report& report) {
   const RefusedRequest& failure = *report.failure;
   const DeviceReport* device = report.find_device(failure.device);
   const auto free =
       device != nullptr && report.moment == MomentKind::kFailure ? device->ledger.bytes(RowKind::kFree) : std::nullopt;
   return fmt::format("{} on {}{}{}: {} {}{}.", report.verdict.out_of_memory ? "Out of memory" : "A request failed",
-                     describe_place(report, failure.device), which_process(report),
-                     report.one_moment ? "" : " after " + format_duration(failure.time), describe_size(failure),
-                     failure.requested ? "requested" : "was refused",
+                     describe_place(report, failure.device), which_process(report), when_it_failed(report),
+                     describe_size(failure), failure.requested ? "requested" : "was refused",
                      free ? ", " + format_signed_bytes(*free) + " free" : "");
 }
 
@@ -56,7 +62,7 @@ void print_answer(Page& page, const Report& report) {
   if (report.failure) {
     page.prose({failure_headline(report), Ink::kAlarm});
     page.gap();
-    page.prose({fmt::format("Cause: {}. {}", cause_title(verdict), verdict.summary), Ink::kBold});
+    page.prose({fmt::format("Cause: {}. {}", cause_title(report), verdict.summary), Ink::kBold});
   } else {
     page.prose({peak_headline(report), Ink::kBold});
     page.prose({verdict.summary});
@@ -110,11 +116,14 @@ void print_footer(Page& page, const Report& report) {
 
 }  // namespace
 
-std::string cause_title(const Verdict& verdict) {
+std::string cause_title(const Report& report) {
+  const Verdict& verdict = report.verdict;
   std::string cause = verdict.cause == Cause::kOutsideAllocator ? "outside the allocator" : name_of(verdict.cause);
-  if (!verdict.pattern.empty() && verdict.pattern != cause) cause += " (" + verdict.pattern + ")";
   std::ranges::replace(cause, '_', ' ');
-  return cause;
+  if (verdict.pattern.empty() || !report.diagnosis || report.diagnosis->findings.empty()) return cause;
+  const std::string& title = report.diagnosis->findings.front().title;
+  if (verdict.cause == Cause::kCapacity || verdict.cause == Cause::kNone) return title;
+  return verdict.pattern == name_of(verdict.cause) ? cause : fmt::format("{} ({})", cause, title);
 }
 
 std::string headline(const Report& report) { return report.failure ? failure_headline(report) : peak_headline(report); }

@@ -4,8 +4,8 @@
 
 namespace whyoom {
 
-// "capacity (leak)"
-std::string cause_title(const Verdict& verdict);
+// What follows "Cause:", such as "a leak".
+std::string cause_title(const Report& report);
 // The report's first sentence.
 std::string headline(const Report& report);
 
