@@ -1,7 +1,9 @@
 #include <unistd.h>
 
 #include "cli/output.h"
+#include "cli/output_file.h"
 #include "cli/selection.h"
+#include "viewer/html/html.h"
 #include "viewer/json.h"
 #include "viewer/text.h"
 
@@ -17,20 +19,29 @@ class ReportCommand : public Command {
              selection_.at(),
              selection_.device(),
              selection_.rank(),
-             {"--json", &json_, "", "Print JSON"}},
-            {"whyoom report whyoom-traces", "whyoom report whyoom-traces --at peak --device 1",
-             "whyoom report snapshot.pickle train.log"}};
+             {"--json", &json_, "", "Print JSON"},
+             {"--html", &html_, "FILE", "Also write a page that needs no network, to open or to mail"}},
+            {"whyoom report whyoom-traces", "whyoom report whyoom-traces --html oom.html",
+             "whyoom report whyoom-traces --at peak --device 1", "whyoom report snapshot.pickle train.log"}};
   }
 
   int run() override {
-    const Report report = analyze(selection_.paths(), selection_.options());
-    print(json_ ? render_json(report) : render_text(report, style_for(STDOUT_FILENO)));
+    if (html_ == "-" && json_) throw InputError("--html - and --json cannot share standard output");
+    std::optional<OutputFile> page;
+    if (!html_.empty()) page.emplace(html_, selection_.paths());
+    Investigation source = investigate(selection_.paths(), selection_.options());
+    if (page) {
+      page->stream() << render_html(source);
+      page->commit();
+    }
+    if (html_ != "-") print(json_ ? render_json(source.report) : render_text(source.report, style_for(STDOUT_FILENO)));
     return 0;
   }
 
  private:
   Selection selection_;
   bool json_ = false;
+  std::string html_;
 };
 
 const Registered<ReportCommand> registered;

@@ -1,0 +1,63 @@
+#include "viewer/export/export.h"
+
+#include <algorithm>
+
+#include "cli/output_file.h"
+#include "cli/selection.h"
+
+namespace whyoom::cli {
+namespace {
+
+struct Format {
+  const char* name;
+  void (*write)(Investigation&, const ExportScope&, std::ostream&);
+};
+
+constexpr Format kFormats[] = {{"torch-snapshot", export_torch_snapshot},
+                               {"perfetto", export_perfetto},
+                               {"pprof", export_pprof},
+                               {"csv", export_csv}};
+
+class ExportCommand : public Command {
+ public:
+  Usage usage() override {
+    Option format{"--format", &format_, "FORMAT", "What to write", true};
+    for (const Format& known : kFormats) format.choices.emplace_back(known.name);
+    Option at = selection_.at();
+    at.help = "failure, peak, end, or a time such as 90s: where the export stops, or the moment of a pprof profile";
+    Option device = selection_.device();
+    device.help = "Only this GPU (default: all; for pprof, the one that failed, else the fullest)";
+    return {"export",
+            "Convert a recording for memory_viz, Perfetto, pprof or a spreadsheet",
+            {selection_.inputs(),
+             format,
+             {"-o,--output", &output_, "FILE", "The file to write, or - for standard output", true},
+             at,
+             device,
+             selection_.rank()},
+            {"whyoom export whyoom-traces --format torch-snapshot -o snapshot.pickle",
+             "whyoom export whyoom-traces --format pprof --at peak -o peak.pb.gz"}};
+  }
+
+  int run() override {
+    const Format& format = *std::ranges::find(kFormats, format_, &Format::name);
+    ReportOptions options = selection_.options();
+    options.figures_only = format.write != export_perfetto;
+    OutputFile output(output_, selection_.paths());
+    Investigation source = investigate(selection_.paths(), options);
+    const Position until = options.moment ? source.moment.position : source.history.end.position;
+    format.write(source, {until, options.device}, output.stream());
+    output.commit();
+    return 0;
+  }
+
+ private:
+  Selection selection_;
+  std::string format_;
+  std::string output_;
+};
+
+const Registered<ExportCommand> registered;
+
+}  // namespace
+}  // namespace whyoom::cli

@@ -1,0 +1,10 @@
+# Turns the bundled script and style in ${BUNDLE} into the definitions that assets.h declares.
+set(code "#include \"viewer/html/assets.h\"\n")
+foreach(asset "kScript;main.js" "kStyle;style.css")
+  list(POP_FRONT asset name file)
+  file(READ ${BUNDLE}/${file} text)
+  file(SHA256 ${BUNDLE}/${file} digest)
+  string(REGEX REPLACE "(..)" "0x\\1," digest ${digest})
+  string(APPEND code "const whyoom::Asset whyoom::${name}{R\"whyoom(${text})whyoom\", {${digest}}};\n")
+endforeach()
+file(WRITE ${BUNDLE}/assets.cc "${code}")

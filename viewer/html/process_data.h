@@ -1,0 +1,17 @@
+#pragma once
+
+#include "analyzer/investigation.h"
+#include "viewer/html/tables.h"
+
+namespace whyoom {
+
+// As in TimelineOptions.
+struct Detail {
+  size_t columns = 0;
+  size_t still_columns = 0;  // 0: no moment is shown in full
+};
+
+// One process as the page draws it.
+Json describe_process(Investigation& source, const Detail& detail, Tables& tables);
+
+}  // namespace whyoom
