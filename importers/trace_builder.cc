@@ -19,6 +19,14 @@ uint32_t defined_id(const trace::Note& note) {
 
 }  // namespace
 
+std::unique_ptr<TraceFile> open_trace_bytes(const std::filesystem::path& path, std::string_view bytes) {
+  OwnedFile file(std::tmpfile(), fclose);
+  if (!file || fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() || fflush(file.get()) != 0) {
+    fail_to_write();
+  }
+  return std::make_unique<TraceFile>(path, std::move(file));
+}
+
 void add_frame(trace::NamedStack& stack, const NamedFrame& frame) {
   stack.add_function(frame.function);
   stack.add_file(frame.file);
@@ -51,11 +59,12 @@ void TraceBuilder::add_device(int ordinal) {
 }
 
 void TraceBuilder::add_import(const std::string& kind, const std::filesystem::path& path,
-                              const std::vector<std::string>& caveats) {
+                              const std::vector<std::string>& caveats, bool one_moment) {
   note(0, [&](trace::Note& note) {
     trace::Import& imported = *note.mutable_imported();
     imported.set_kind(kind);
     imported.set_path(path);
+    imported.set_one_moment(one_moment);
     for (const std::string& caveat : caveats) imported.add_caveats(caveat);
   });
 }

@@ -16,6 +16,9 @@ struct NamedFrame {
   bool native = false;
 };
 
+// `bytes` are a whole trace, and `path` is what messages call it.
+std::unique_ptr<TraceFile> open_trace_bytes(const std::filesystem::path& path, std::string_view bytes);
+
 void add_frame(trace::NamedStack& stack, const NamedFrame& frame);
 
 // Writes an importer's findings as a trace, into a temporary file, so that one analysis serves every input.
@@ -36,8 +39,9 @@ class TraceBuilder {
 
   // One whose name and size are unknown.
   void add_device(int ordinal);
-  // `caveats` say what the input cannot show.
-  void add_import(const std::string& kind, const std::filesystem::path& path, const std::vector<std::string>& caveats);
+  // `caveats` say what the input cannot show. With `one_moment` it has no history, and so no peak.
+  void add_import(const std::string& kind, const std::filesystem::path& path, const std::vector<std::string>& caveats,
+                  bool one_moment = false);
   // The input does not show what came after `time`.
   void add_missing_end(uint64_t time);
 

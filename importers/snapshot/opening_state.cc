@@ -1,6 +1,7 @@
 #include "importers/snapshot/opening_state.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace whyoom::importers::snapshot {
 namespace {
@@ -9,14 +10,18 @@ class Rewinder {
  public:
   Rewinder(const Contents& contents, const Pool& pool) : contents_(contents), pool_(pool) {}
 
-  OpeningState run() && {
+  std::optional<OpeningState> run() && {
     const auto has = [&](EventKind kind) {
       return std::ranges::any_of(pool_.history, [&](Value record) { return contents_.entry(record).kind == kind; });
     };
     state_.requests_free = !has(EventKind::FREE) && !std::ranges::any_of(pool_.blocks, &ListedBlock::waiting);
-    if (!follow_blocks()) return {pool_.segments, pool_.blocks, true};
+    if (!follow_blocks()) return std::nullopt;
     add_untouched_blocks();
-    undo_segments();
+    const HeapState segments = undo_segments();
+    if (!blocks_fit(segments)) return std::nullopt;
+    for (const auto& [address, segment] : segments.segments()) {
+      state_.segments.push_back({address, segment.size, segment.lane, segment.expandable});
+    }
     return std::move(state_);
   }
 
@@ -71,7 +76,7 @@ class Rewinder {
   }
 
   // Here a segment's lane is an origin.
-  void undo_segments() {
+  HeapState undo_segments() {
     HeapState heap;
     const auto apply = [&](EventKind kind, uint64_t address, uint64_t size, uint32_t origin) {
       heap.apply({.kind = kind, .lane = origin, .address = address, .size = size});
@@ -91,9 +96,16 @@ class Rewinder {
         apply(EventKind::SEGMENT_MAP, entry.address, entry.size, entry.origin);
       }
     }
-    for (const auto& [address, segment] : heap.segments()) {
-      state_.segments.push_back({address, segment.size, segment.lane, segment.expandable});
-    }
+    return heap;
+  }
+
+  bool blocks_fit(const HeapState& segments) {
+    std::ranges::sort(state_.blocks, {}, &ListedBlock::address);
+    uint64_t end = 0;
+    return std::ranges::all_of(state_.blocks, [&](const ListedBlock& block) {
+      return std::exchange(end, block.address + block.requested) <= block.address &&
+             segment_holding(segments, block.address) != nullptr;
+    });
   }
 
   const Contents& contents_;
@@ -112,6 +124,8 @@ const Segment* segment_holding(const HeapState& heap, uint64_t address) {
   return address - start < segment.size ? &segment : nullptr;
 }
 
-OpeningState find_opening_state(const Contents& contents, const Pool& pool) { return Rewinder(contents, pool).run(); }
+std::optional<OpeningState> find_opening_state(const Contents& contents, const Pool& pool) {
+  return Rewinder(contents, pool).run();
+}
 
 }  // namespace whyoom::importers::snapshot

@@ -10,8 +10,6 @@ struct OpeningState {
   std::vector<ListedSegment> segments;
   // One that the history frees has size 0: only its request is known, and not its origin.
   std::vector<ListedBlock> blocks;
-  // The history leaves out allocations or frees, so it cannot be replayed. The state is then the listed one.
-  bool contradictory = false;
   // The history has no `free_completed`, so `free_requested` stands for it.
   bool requests_free = false;
   // By address, the place in the history of each allocation that is never freed, and its listed size.
@@ -21,6 +19,7 @@ struct OpeningState {
 };
 
 const Segment* segment_holding(const HeapState& heap, uint64_t address);
-OpeningState find_opening_state(const Contents& contents, const Pool& pool);
+// Nothing, if the history leaves out allocations or frees and so cannot be replayed.
+std::optional<OpeningState> find_opening_state(const Contents& contents, const Pool& pool);
 
 }  // namespace whyoom::importers::snapshot

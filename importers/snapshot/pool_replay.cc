@@ -9,15 +9,16 @@ constexpr uint32_t kOutOfMemory = 2;
 
 }  // namespace
 
-PoolReplay::PoolReplay(const Contents& contents, int device, Origins& origins, TraceBuilder& builder)
+PoolReplay::PoolReplay(const Contents& contents, int device, OpeningState opening, Origins& origins,
+                       TraceBuilder& builder)
     : contents_(contents),
       pool_(contents.pools.at(device)),
       device_(device),
       origins_(origins),
       builder_(builder),
       heap_(builder.heap(device, device == kHost ? trace::PINNED : trace::DEVICE, "pytorch")),
-      opening_(find_opening_state(contents, pool_)),
-      history_(opening_.contradictory ? std::span<const Value>() : pool_.history),
+      opening_(std::move(opening)),
+      history_(pool_.history),
       sizes_(contents, device == kHost) {}
 
 void PoolReplay::add(Event event) {
@@ -60,7 +61,7 @@ void PoolReplay::open() {
   std::ranges::sort(blocks, std::greater(), &ListedBlock::address);
   const uint32_t forgotten_site = builder_.placeholder_site("before the history");
   for (const ListedBlock& block : blocks) {
-    const bool forgotten = has_history() && contents_.store.list(contents_.origins[block.origin].frames).empty();
+    const bool forgotten = !history_.empty() && contents_.store.list(contents_.origins[block.origin].frames).empty();
     add_block(block, forgotten ? forgotten_site : origins_.site(block.origin), 0);
   }
 }
@@ -75,6 +76,7 @@ void PoolReplay::step(uint64_t time) {
     case EventKind::ALLOC: {
       const auto survivor = opening_.survivors.find(entry.address);
       const bool listed = survivor != opening_.survivors.end() && survivor->second.first == place;
+      rounds_differently_ |= listed && survivor->second.second != sizes_.size_at(entry.address, entry.size);
       return add_block({entry.address, entry.size, listed ? survivor->second.second : 0, entry.origin},
                        origins_.site(entry.origin, entry.unix_us), time);
     }
@@ -123,7 +125,9 @@ void PoolReplay::add_refusal(const Entry& entry, uint64_t time) {
 }
 
 bool PoolReplay::reached_listed_state() const {
-  return requests_.size() == pool_.blocks.size() &&
+  uint64_t reserved = 0;
+  for (const ListedSegment& segment : pool_.segments) reserved += segment.size;
+  return reserved == sizes_.segments().totals().reserved && requests_.size() == pool_.blocks.size() &&
          std::ranges::all_of(pool_.blocks, [&](const ListedBlock& block) { return requests_.contains(block.address); });
 }
 

@@ -9,7 +9,7 @@ namespace whyoom::importers::snapshot {
 
 class PoolReplay {
  public:
-  PoolReplay(const Contents& contents, int device, Origins& origins, TraceBuilder& builder);
+  PoolReplay(const Contents& contents, int device, OpeningState opening, Origins& origins, TraceBuilder& builder);
 
   void open();
   bool done() const { return place_ == history_.size(); }
@@ -18,8 +18,9 @@ class PoolReplay {
   // False if the job went on between the history's end and the listing of its segments.
   bool reached_listed_state() const;
 
-  const OpeningState& opening() const { return opening_; }
-  bool has_history() const { return !history_.empty(); }
+  bool starts_late() const { return !history_.empty() && !opening_.segments.empty(); }
+  // A listed block's size is not what the snapshot's settings give.
+  bool rounds_differently() const { return rounds_differently_; }
 
  private:
   void add(Event event);
@@ -39,6 +40,7 @@ class PoolReplay {
   BlockSizes sizes_;
   WordMap<uint64_t> requests_;  // of live blocks
   size_t place_ = 0;
+  bool rounds_differently_ = false;
 };
 
 }  // namespace whyoom::importers::snapshot

@@ -29,6 +29,27 @@ trace::Process process_starting(uint64_t unix_us) {
   return process;
 }
 
+using Openings = std::map<int, OpeningState>;
+
+std::optional<Openings> find_openings(const Contents& contents) {
+  Openings openings;
+  for (const auto& [device, pool] : contents.pools) {
+    std::optional<OpeningState> opening = find_opening_state(contents, pool);
+    if (!opening) return std::nullopt;
+    openings[device] = std::move(*opening);
+  }
+  return openings;
+}
+
+Openings drop_histories(Contents& contents) {
+  Openings openings;
+  for (auto& [device, pool] : contents.pools) {
+    pool.history = {};
+    openings[device] = {pool.segments, pool.blocks};
+  }
+  return openings;
+}
+
 class Importer {
  public:
   explicit Importer(const Contents& contents)
@@ -37,11 +58,11 @@ class Importer {
         builder_(process_starting(start_)),
         origins_(contents, builder_) {}
 
-  std::unique_ptr<TraceFile> run(const std::filesystem::path& path) && {
+  std::unique_ptr<TraceFile> run(const std::filesystem::path& path, Openings openings, bool histories_dropped) && {
     add_settings();
-    for (const auto& [device, pool] : contents_.pools) {
+    for (auto& [device, opening] : openings) {
       if (device != kHost) builder_.add_device(device);
-      pools_.emplace_back(contents_, device, origins_, builder_).open();
+      pools_.emplace_back(contents_, device, std::move(opening), origins_, builder_).open();
     }
     replay_in_order();
     builder_.note(0, [&](trace::Note& note) {
@@ -50,11 +71,8 @@ class Importer {
       framework.set_backend("native");
       framework.set_directory(origins_.framework_directory());
     });
-    const bool has_history = std::ranges::any_of(pools_, &PoolReplay::has_history);
-    if (!has_history || any_pool([](const PoolReplay& pool) { return pool.opening().contradictory; })) {
-      builder_.add_missing_end(time_);
-    }
-    builder_.add_import("snapshot", path, caveats(has_history));
+    const bool has_history = time_ != 0;
+    builder_.add_import("snapshot", path, caveats(has_history, histories_dropped), !has_history);
     return std::move(builder_).finish(path);
   }
 
@@ -111,11 +129,11 @@ class Importer {
     }
   }
 
-  std::vector<std::string> caveats(bool has_history) const {
+  std::vector<std::string> caveats(bool has_history, bool histories_dropped) const {
     std::vector<std::string> all{
         "A snapshot shows only PyTorch's pool: not the card's size, other processes, libraries' own memory, a cap on "
         "the pool, or how the job ended."};
-    if (any_pool([](const PoolReplay& pool) { return pool.opening().contradictory; })) {
+    if (histories_dropped) {
       all.emplace_back(
           "The history leaves out allocations or frees, so it cannot be replayed. Only the moment of the snapshot is "
           "shown, and the peak and any failure are unknown.");
@@ -124,14 +142,19 @@ class Importer {
           "The snapshot has no history, so it shows one moment, and the peak and any failure are unknown. "
           "torch.cuda.memory._record_memory_history() turns it on.");
     }
-    if (any_pool([](const PoolReplay& pool) { return pool.has_history() && !pool.opening().segments.empty(); })) {
+    if (any_pool(&PoolReplay::starts_late)) {
       all.emplace_back(
           "The history starts after the job did, because it wrapped or was turned on late. An earlier peak or failure "
           "would not show.");
     }
     if (any_pool([](const PoolReplay& pool) { return !pool.reached_listed_state(); })) {
       all.emplace_back(
-          "The history stops before the snapshot was taken. Blocks that it never mentions may be miscounted.");
+          "The history stops before the snapshot was taken, or skips some actions. What it never mentions may be "
+          "miscounted.");
+    }
+    if (any_pool(&PoolReplay::rounds_differently)) {
+      all.emplace_back(
+          "The pool had settings that the snapshot does not give, so freed blocks' rounding is estimated.");
     }
     if (has_history && start_ == 0)
       all.emplace_back("The history has no times, so each entry counts as a microsecond.");
@@ -156,7 +179,10 @@ std::unique_ptr<TraceFile> import_snapshot(ByteStream& input) {
   try {
     snapshot::Contents contents;
     snapshot::read_contents(input, contents);
-    return snapshot::Importer(contents).run(input.path());
+    std::optional<snapshot::Openings> openings = snapshot::find_openings(contents);
+    const bool contradictory = !openings;
+    if (contradictory) openings = snapshot::drop_histories(contents);
+    return snapshot::Importer(contents).run(input.path(), std::move(*openings), contradictory);
   } catch (const InputError& error) {
     input.fail(error.what());
   }
