@@ -75,7 +75,7 @@ std::vector<fs::path> finish_traces(const fs::path& folder, const std::set<fs::p
       if (process.run_id() != run_id) continue;
       traces.push_back(path);
       if (is_this_host(process) && !is_running_here(process)) {
-        seal_trace(path, {job.status, job.signal, static_cast<pid_t>(process.pid()) != job.pid});
+        seal_trace(path, JobExit{job.status, job.signal, static_cast<pid_t>(process.pid()) != job.pid});
       }
     } catch (const std::exception& error) {
       // One that cannot be read may be another job's, just begun.

@@ -184,7 +184,7 @@ TEST_F(Journal, NothingAfterALostSpillIsUsedEvenOnceSealed) {
   publish(1);
   header_.spill_at = 1;
   EXPECT_FALSE(save_and_report().complete);
-  seal_trace(file_.path(), {.signal = 9});
+  seal_trace(file_.path(), JobExit{.signal = 9});
   const Report report = analyze({file_.path()}, {});
   EXPECT_FALSE(std::filesystem::exists(file_.path().string() + kJournalSuffix));
   EXPECT_EQ(report.events, 1);
