@@ -99,7 +99,7 @@ def test_a_history_may_start_anywhere(path, seed):
     assert (device["current"]["requested_bytes"], device["current"]["reserved_bytes"]) == at_failure
     peaks = [max(column) for column in zip(*allocator.totals[-last - 1 :], strict=True)]
     assert [device["peak"]["requested_bytes"], device["peak"]["reserved_bytes"]] == peaks
-    assert has_note(result, "wrapped") == (seed != 0)
+    assert has_note(result, "wrapped") == (seed != 0 and allocator.totals[-last - 1] != (0, 0))
 
 
 def test_every_way_of_saving_reads_alike(path):

@@ -51,10 +51,9 @@ def churn(rounds, devices=1):
 
 
 def fail():
-    at_failure = figures()
     with contextlib.suppress(torch.cuda.OutOfMemoryError):
         raw(64 << 30)
-    return at_failure
+    return figures()
 
 
 def two_devices():
