@@ -216,7 +216,7 @@ Json trimmed_report(const Report& report) {
     trimmed.diagnosis = untold;
   }
   Json json = to_json(trimmed);
-  json["verdict"].update({{"title", cause_title(report.verdict)}, {"line", to_json(report.verdict.line)}});
+  json["verdict"].update({{"title", cause_title(report)}, {"line", to_json(report.verdict.line)}});
   return json;
 }
 
