@@ -48,8 +48,11 @@ std::vector<uint32_t> choose_holders(Investigation& source, Lines& lines, Survey
 const Categories* add_categories(const Investigation& source, DeviceTimeline& timeline) {
   const Diagnosis* diagnosis = source.report.diagnosis.get();
   if (diagnosis == nullptr || !diagnosis->category_bytes || diagnosis->device != timeline.device) return nullptr;
-  for (const std::string_view name : kCategoryNames)
-    timeline.categories.push_back({std::string(name), 0, timeline.categories.size(), {}});
+  using enum Category;
+  for (const Category category : {kParameters, kOptimizerState, kOther, kGradients, kActivations, kTemporaries}) {
+    const auto rank = static_cast<size_t>(category);
+    timeline.categories.push_back({std::string(kCategoryNames[rank]), 0, rank, {}});
+  }
   return &diagnosis->categories;
 }
 

@@ -42,14 +42,14 @@ export function iconButton(symbol: string, name: string, action: () => void): HT
   return button(symbol, action, { class: "icon", "aria-label": name, title: name });
 }
 
-// Buttons of which one is pressed, at first the first.
-export function choice(name: string, options: [label: string, action: () => void][]): HTMLElement {
+// Buttons of which one is pressed.
+export function choice(name: string, options: [label: string, action: () => void][], pressed = 0): HTMLElement {
   const buttons = options.map(([label, action], index) => {
     const press = () => {
       for (const other of buttons) other.ariaPressed = String(other === buttons[index]);
       action();
     };
-    return button(label, press, { "aria-pressed": index === 0 });
+    return button(label, press, { "aria-pressed": index === pressed });
   });
   return h("div", { class: "choice", role: "group", "aria-label": name }, buttons);
 }

@@ -44,7 +44,9 @@ function showPage(title: string, subject: string, controls: Child, content: Chil
 function showReport(page: Page, process: Process, ordinal = process.device): void {
   const { report, devices } = process;
   const device: Device | undefined = devices.find((some) => some.ordinal === ordinal) ?? devices[0];
-  const view = device?.stills.length ? new DeviceView(page.tables, process, device) : undefined;
+  const view = device?.stills.length
+    ? new DeviceView(page.tables, process, device, page.processes.length > 1)
+    : undefined;
   const open = (other: Process) => showReport(page, other);
   const ranks = [...page.processes].sort((a, b) => a.index - b.index);
   const rankName = ({ report: { process: some } }: Process) => `Rank ${some.rank}${some.failed ? " (failed)" : ""}`;

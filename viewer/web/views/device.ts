@@ -22,6 +22,7 @@ export class DeviceView implements Picker {
     tables: Tables,
     private readonly process: Process,
     private readonly device: Device,
+    private readonly oneOfSeveral: boolean,
   ) {
     const { stills } = device;
     const named = (at: Still["at"]) => stills.find((still) => still.at === at);
@@ -57,12 +58,16 @@ export class DeviceView implements Picker {
     const option = at !== "refusal" ? at : !this.process.report.failure && "failure";
     const device =
       this.process.devices.length > 1 && this.device.ordinal >= 0 ? ` --device ${this.device.ordinal}` : "";
+    const rank = this.oneOfSeveral ? ` --rank ${this.process.report.process.rank}` : "";
     fill(
       this.figures,
-      figure(`Live ${format.moment(still)}`, size(current.requested_bytes)),
+      figure(
+        `Live${this.device.timeline.pooled ? " in the pool" : ""} ${format.moment(still)}`,
+        size(current.requested_bytes),
+      ),
       figure("Reserved", size(current.reserved_bytes)),
       free && figure("Free on the card", size(free.bytes)),
-      option && figure("In a terminal", h("code", "option", `--at ${option}${device}`)),
+      option && figure("In a terminal", h("code", "option", `--at ${option}${device}${rank}`)),
     );
     for (const view of this.views) view.show(still);
   }

@@ -59,7 +59,8 @@ export function diffPage(page: Page, diff: Diff): Child {
   const ceiling = highest > capacity / 2 ? Math.max(highest, capacity) : highest * 1.1;
 
   const side = (letter: string, facts: DiffSide, process: Process, device: Device | undefined) => {
-    const chart = device && hasHistory(device.timeline) ? new TimelineView(page.tables, process, device, { ceiling }) : null;
+    const chart =
+      device && hasHistory(device.timeline) ? new TimelineView(page.tables, process, device, { ceiling }) : null;
     return card(
       `side-${letter}`,
       [h("span", "letter", letter), h("span", { title: facts.trace }, format.baseName(facts.trace))],

@@ -37,7 +37,8 @@ function levelsOf(tables: Tables, innermost: number, fold: boolean): Level[] {
       levels.push({ key: `in ${label}`, label, kind: "folded", frames: [frame] });
     }
   }
-  return levels;
+  // Every Python job starts in the interpreter's own native code.
+  return fold && levels.length > 2 && levels[0].label === "native code" ? levels.slice(1) : levels;
 }
 
 export function buildTree(tables: Tables, still: Still, fold: boolean): FlameNode {

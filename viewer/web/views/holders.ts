@@ -3,6 +3,10 @@ import { bar, type Child, card, codeLine, fill, h, searchBox, size, swatch } fro
 import * as format from "../format";
 import { Table } from "../table";
 
+function describeGroup(count: number, work: string): string {
+  return work.includes(" [") ? `${format.number(count)} × ${work}` : `${format.count(count, "block")} ${work}`;
+}
+
 export class HoldersView {
   readonly element: HTMLElement;
   private readonly when = h("span", "when");
@@ -20,7 +24,7 @@ export class HoldersView {
     const shade = (row: Holding) => shadeOf(device.timeline, name(row));
     const source = (row: Holding) => this.frames(row)[0]?.source ?? "";
     const largest = ([, , , groupCount, [[, count, work]]]: Holding) => [
-      tables.texts[work] && `${format.number(count)} × ${tables.texts[work]}`,
+      describeGroup(count, tables.texts[work]),
       groupCount > 1 && h("span", "dim", ` +${groupCount - 1}`),
     ];
     this.table = new Table<Holding>(
@@ -68,7 +72,7 @@ export class HoldersView {
   private details(row: Holding): Child {
     const [, , , groupCount, groups] = row;
     const blocks = groups.map(([bytes, count, work]) =>
-      h("div", "group", size(bytes), h("span", "", `${format.count(count, "block")} ${this.tables.texts[work]}`)),
+      h("div", "group", size(bytes), h("span", "", describeGroup(count, this.tables.texts[work]))),
     );
     const callers = this.frames(row).map((frame) =>
       codeLine(frame.place || frame.function, frame.file, frame.source ?? frame.function),

@@ -114,18 +114,19 @@ export class MapView {
 
   private layOut(segments: Segment[]): void {
     const length = this.surface.width * ROWS;
-    const gap = Math.min(5, length / 8 / segments.length);
     const total = segments.reduce((sum, segment) => sum + segmentBytes(segment), 0);
-    const scale = (length - gap * (segments.length - 1)) / total;
+    // A gap wider than the segment before it would look like a hole.
+    const gaps = segments.map((segment) => Math.min(5, (length * segmentBytes(segment)) / total / 3));
+    const scale = (length - gaps.slice(0, -1).reduce((sum, gap) => sum + gap, 0)) / total;
     let start = 0;
-    this.placed = segments.flatMap((segment) => {
+    this.placed = segments.flatMap((segment, index) => {
       let offset = 0;
       const pieces = segment[4].map((piece) => {
         const from = offset;
         offset += piece[1];
         return { piece, segment, offset: from, start: start + from * scale, end: start + offset * scale };
       });
-      start += offset * scale + gap;
+      start += offset * scale + gaps[index];
       return pieces;
     });
   }

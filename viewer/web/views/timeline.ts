@@ -1,5 +1,5 @@
 // The chart's controls, legend and tooltip.
-import type { Band, Device, Point, Process, Still, Tables } from "../data";
+import type { Band, Device, Point, Process, Still, Tables, Timeline } from "../data";
 import { type Child, choice, fill, h, iconButton, onKeys, size, swatch } from "../dom";
 import * as format from "../format";
 import { Surface } from "../surface";
@@ -11,6 +11,13 @@ const NARROWEST = 8; // microseconds or events
 export interface Picker {
   pick(still: Still): void;
   step(by: number): void;
+}
+
+// A job that starts slowly and fails fast would be a sliver on the time axis.
+function clearerAxis({ time, event }: Timeline): keyof Point {
+  const at = (share: number) =>
+    time[Math.max(0, lastUpTo(event, event[0] + (event[event.length - 1] - event[0]) * share))];
+  return at(0.9) - at(0.1) > (time[time.length - 1] - time[0]) / 3 ? "time" : "event";
 }
 
 export class TimelineView {
@@ -29,7 +36,13 @@ export class TimelineView {
     private readonly options: { picker?: Picker; ceiling?: number },
   ) {
     const { holders, categories } = device.timeline;
-    this.view = { axis: "time", from: 0, to: 1, bands: holders, ceiling: options.ceiling };
+    this.view = {
+      axis: process.itemised_since ? "time" : clearerAxis(device.timeline),
+      from: 0,
+      to: 1,
+      bands: holders,
+      ceiling: options.ceiling,
+    };
     const keys = "Plus and minus zoom, 0 shows all, Shift and the arrows pan, and the arrows pick a moment.";
     this.surface = new Surface(`Memory over time. ${keys}`, () => this.chart.draw());
     this.chart = new Chart(this.surface, process, device, this.view);
@@ -40,10 +53,14 @@ export class TimelineView {
           ["Holders", () => this.stack(holders)],
           ["Categories", () => this.stack(categories)],
         ]),
-      choice("Axis", [
-        ["Time", () => this.setAxis("time")],
-        ["Events", () => this.setAxis("event")],
-      ]),
+      choice(
+        "Axis",
+        [
+          ["Time", () => this.setAxis("time")],
+          ["Events", () => this.setAxis("event")],
+        ],
+        this.view.axis === "time" ? 0 : 1,
+      ),
       h(
         "div",
         "choice",
