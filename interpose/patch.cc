@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <fstream>
 #include <span>
 #include <vector>
@@ -14,27 +15,6 @@
 
 namespace whyoom::interpose {
 namespace {
-
-// Calls go through jump slots or, without a PLT, through plain GOT entries.
-std::vector<void**> find_import_slots(const link_map& library, std::string_view name) {
-  std::array<uintptr_t, DT_NUM> tags{};
-  for (const ElfW(Dyn)* entry = library.l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag < DT_NUM) tags[entry->d_tag] = entry->d_un.d_val;
-  }
-  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(tags[DT_SYMTAB]);
-  const auto* names = reinterpret_cast<const char*>(tags[DT_STRTAB]);
-  std::vector<void**> slots;
-  for (const auto& [table, size] : {std::pair(DT_JMPREL, DT_PLTRELSZ), std::pair(DT_RELA, DT_RELASZ)}) {
-    const std::span relocations(reinterpret_cast<const ElfW(Rela)*>(tags[table]), tags[size] / sizeof(ElfW(Rela)));
-    for (const ElfW(Rela) & relocation : relocations) {
-      const auto type = ELF64_R_TYPE(relocation.r_info);
-      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
-      if (name != names + symbols[ELF64_R_SYM(relocation.r_info)].st_name) continue;
-      slots.push_back(reinterpret_cast<void**>(library.l_addr + relocation.r_offset));
-    }
-  }
-  return slots;
-}
 
 template <class T>
 std::vector<T> read_array(std::ifstream& file, uint64_t offset, uint64_t bytes) {
@@ -99,13 +79,36 @@ std::unordered_map<const void*, std::string> LoadedLibrary::functions_containing
   return functions;
 }
 
+// Calls go through jump slots or, without a PLT, through plain GOT entries.
+std::vector<LoadedLibrary::Import> LoadedLibrary::imports(const std::function<bool(const char*)>& wanted) const {
+  if (!*this) return {};
+  std::array<uintptr_t, DT_NUM> tags{};
+  for (const ElfW(Dyn)* entry = map_->l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag < DT_NUM) tags[entry->d_tag] = entry->d_un.d_val;
+  }
+  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(tags[DT_SYMTAB]);
+  const auto* names = reinterpret_cast<const char*>(tags[DT_STRTAB]);
+  std::vector<Import> slots;
+  for (const auto& [table, size] : {std::pair(DT_JMPREL, DT_PLTRELSZ), std::pair(DT_RELA, DT_RELASZ)}) {
+    const std::span relocations(reinterpret_cast<const ElfW(Rela)*>(tags[table]), tags[size] / sizeof(ElfW(Rela)));
+    for (const ElfW(Rela) & relocation : relocations) {
+      const auto type = ELF64_R_TYPE(relocation.r_info);
+      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+      const char* name = names + symbols[ELF64_R_SYM(relocation.r_info)].st_name;
+      if (wanted(name)) slots.push_back({name, reinterpret_cast<void**>(map_->l_addr + relocation.r_offset)});
+    }
+  }
+  return slots;
+}
+
 bool LoadedLibrary::redirect(const std::string& name, void* hook, void** real) const {
-  const std::vector<void**> slots = *this ? find_import_slots(*map_, name) : std::vector<void**>();
+  const std::vector<Import> slots = imports([&](const char* other) { return strcmp(other, name.c_str()) == 0; });
   if (slots.empty()) return false;
   // As the loader would choose. The slot itself may still lead to the lazy binder, which would overwrite the hook.
   *real = recorder::real_dlsym()(RTLD_DEFAULT, name.c_str());
   if (*real == nullptr) *real = find_symbol(name.c_str());
-  return *real != nullptr && std::ranges::all_of(slots, [&](void** slot) { return write_pointer(slot, hook); });
+  return *real != nullptr &&
+         std::ranges::all_of(slots, [&](const Import& import) { return write_pointer(import.slot, hook); });
 }
 
 bool write_pointer(void** slot, void* value) {

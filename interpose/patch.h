@@ -3,9 +3,11 @@
 
 #include <link.h>
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 namespace whyoom::interpose {
 
@@ -24,6 +26,13 @@ class LoadedLibrary {
 
   // Functions of the file's full symbol table whose names contain `part`, by address.
   std::unordered_map<const void*, std::string> functions_containing(std::string_view part) const;
+
+  struct Import {
+    const char* name;
+    void** slot;
+  };
+  // Each slot through which the library calls a function whose name is `wanted`.
+  std::vector<Import> imports(const std::function<bool(const char* name)>& wanted) const;
 
   // Points the import `name` at `hook`, after setting `real`.
   template <class Function>

@@ -7,7 +7,7 @@
 namespace whyoom::recorder {
 
 void record_refusal(const Refusal& refusal) {
-  if (refusal.device != kHost && !refusal.inside_pool) sample_at_failure(refusal.device);
+  if (!refusal.inside_pool) sample_at_failure(refusal.device);
   const char* error_name = nullptr;
   if (refusal.error != 0) driver().error_name(static_cast<CUresult>(refusal.error), &error_name);
   observe(wire::Note::refusal, [&](Fields& fields) {
@@ -24,6 +24,7 @@ void record_refusal(const Refusal& refusal) {
     if (error_name != nullptr) fields.add_text(Field::error_name, error_name);
     fields.add_bool(Field::inside_pool, refusal.inside_pool);
     fields.add_uint64(Field::limit, refusal.limit);
+    if (refusal.harmless) fields.add_bool(Field::harmless, true);
   });
 }
 

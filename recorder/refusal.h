@@ -21,6 +21,7 @@ struct Refusal {
   uint32_t error = 0;
   bool inside_pool = false;
   uint64_t limit = 0;
+  bool harmless = false;
 };
 
 // Samples the device first, unless a pool may still retry.

@@ -17,6 +17,7 @@ constinit thread_local ThreadSlots thread_slots{};
 namespace {
 
 constinit std::atomic<OriginSource> origin_source{nullptr};
+constinit std::atomic<GraphWorkSource> graph_work_source{nullptr};
 
 template <class Map, class Fill>
 [[gnu::noinline]] uint32_t define_and_keep(Map& ids, const typename Map::key_type& key, uint32_t body,
@@ -34,24 +35,47 @@ uint32_t cached_id(Map& ids, const typename Map::key_type& key, uint32_t body, c
   return known != ids.end() ? known->second : define_and_keep(ids, key, body, fill);
 }
 
+void describe_site(Fields& fields, uint32_t native, uint32_t python, uint32_t origin) {
+  fields.add_uint32(wire::Site::native_stack, native);
+  fields.add_uint32(wire::Site::python_stack, python);
+  fields.add_uint32(wire::Site::origin, origin);
+}
+
 }  // namespace
 
 void set_origin_source(OriginSource source) { origin_source = source; }
+void set_graph_work_source(GraphWorkSource source) { graph_work_source = source; }
 
 ThreadCache::ThreadCache() : id_(syscall(SYS_gettid)), native_(define_native_stack) {}
 
 Caller ThreadCache::capture_caller() {
+  if (dormant()) return {before_attach_site(), id_};
   const uint32_t native = native_.stack_id(__builtin_frame_address(0));
   const uint32_t python = python_.stack_id();
+  if (const GraphWorkSource source = graph_work_source.load(std::memory_order_acquire)) {
+    if (const GraphWork work = source(python != 0);
+        !work.op.empty() || work.function != nullptr || work.origin.site != 0) {
+      return {graph_site(native, python, work), work.origin.thread != 0 ? work.origin.thread : id_};
+    }
+  }
   const OriginSource source = origin_source.load(std::memory_order_acquire);
   const Caller origin = source != nullptr ? source() : Caller{};
-  const uint32_t site =
-      cached_id(sites_, {uint64_t{native} << 32 | python, origin.site}, wire::Note::site, [&](Fields& fields) {
-        fields.add_uint32(wire::Site::native_stack, native);
-        fields.add_uint32(wire::Site::python_stack, python);
-        fields.add_uint32(wire::Site::origin, origin.site);
-      });
+  const uint32_t site = cached_id(sites_, {uint64_t{native} << 32 | python, origin.site}, wire::Note::site,
+                                  [&](Fields& fields) { describe_site(fields, native, python, origin.site); });
   return {site, origin.thread != 0 ? origin.thread : id_};
+}
+
+uint32_t ThreadCache::graph_site(uint32_t native, uint32_t python, const GraphWork& work) {
+  const std::array<uint64_t, 4> key{uint64_t{native} << 32 | python, work.origin.site,
+                                    std::hash<std::string_view>()(work.op), reinterpret_cast<uintptr_t>(work.function)};
+  return cached_id(graph_sites_, key, wire::Note::site, [&](Fields& fields) {
+    describe_site(fields, native, python, work.origin.site);
+    if (work.op.empty() && work.function == nullptr) return;
+    fields.add_uint32(wire::Site::label, define(wire::Note::label, [&](Fields& label) {
+                        label.add_text(wire::Label::op, work.op);
+                        if (work.function != nullptr) label.add_text(wire::Label::function, *work.function);
+                      }));
+  });
 }
 
 uint32_t ThreadCache::tensor_id(uint64_t bytes) {

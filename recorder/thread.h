@@ -2,6 +2,8 @@
 #pragma once
 
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "recorder/refusal.h"
 #include "recorder/stacks/native_memo.h"
@@ -62,6 +64,15 @@ class ScopedSlot {
 using OriginSource = Caller (*)();
 void set_origin_source(OriginSource source);
 
+// What a framework that runs graphs says that this thread is doing.
+struct GraphWork {
+  std::string_view op;
+  const std::string* function = nullptr;  // never freed: its address stands for it
+  Caller origin;
+};
+using GraphWorkSource = GraphWork (*)(bool runs_python);
+void set_graph_work_source(GraphWorkSource source);
+
 class ThreadCache {
  public:
   ThreadCache();
@@ -73,10 +84,13 @@ class ThreadCache {
   uint32_t lane_id(uint64_t stream, uint64_t pool_high, uint64_t pool_low);
 
  private:
+  uint32_t graph_site(uint32_t native, uint32_t python, const GraphWork& work);
+
   uint32_t id_;
   NativeMemo native_;
   PythonMemo python_;
   TupleMap<2, uint32_t> sites_;
+  TupleMap<4, uint32_t> graph_sites_;
   TupleMap<3, uint32_t> tensors_;
   TupleMap<3, uint32_t> lanes_;
 };

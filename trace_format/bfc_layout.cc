@@ -85,7 +85,6 @@ bool read_settings(const MemoryReader& memory, uint64_t address, uint64_t name_a
   const auto flags = read<std::array<uint8_t, 2 * kWord + 1>>(memory, address);
   if (!flags || ((*flags)[0] | (*flags)[1] | (*flags)[2]) > 1) return false;
   allocator.grows = (*flags)[0] != 0;
-  allocator.waits_for_frees = (*flags)[1] != 0;
   allocator.garbage_collection = (*flags)[2] != 0;
   allocator.partitioned = flags->back() == 1;  // without that setting, this is the low byte of a size
   return true;
@@ -187,10 +186,11 @@ int gpu_number_of(std::string_view name) {
 std::optional<Allocator> read_allocator(const MemoryReader& memory, uint64_t object) {
   const std::optional<Bins> bins = find_bins(memory, object);
   if (!bins) return std::nullopt;
-  for (uint64_t name_address = bins->end + 4 * kWord; name_address <= bins->end + 12 * kWord; name_address += kWord) {
+  for (uint64_t name_address = bins->end + 4 * kWord; name_address <= bins->end + 32 * kWord; name_address += kWord) {
     Allocator allocator;
     allocator.name = read_name(memory, name_address);
-    if (allocator.name.empty()) continue;
+    const uint64_t region_source = read(memory, name_address - kWord).value_or(0);
+    if (allocator.name.empty() || !read(memory, region_source)) continue;
     const bool known = find_tables(memory, *bins, name_address, allocator) &&
                        read_settings(memory, bins->end, name_address, allocator);
     return known ? std::optional(allocator) : std::nullopt;

@@ -35,9 +35,8 @@ struct Allocator {
   std::optional<bool> grows;
   std::optional<bool> garbage_collection;
   bool partitioned = false;
-  bool waits_for_frees = true;  // before it refuses a request that its caller cannot do without
-  uint64_t tables = 0;          // the address of two vectors: regions, then chunks
-  uint64_t counters = 0;        // the address of its Counters
+  uint64_t tables = 0;    // the address of two vectors: regions, then chunks
+  uint64_t counters = 0;  // the address of its Counters
 };
 
 // All but the first are what GetStats returns. A job can reset `allocations` and `peak`.

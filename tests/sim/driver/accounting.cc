@@ -5,6 +5,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 
 #include "tests/sim/driver/driver.h"
 
@@ -26,6 +27,14 @@ bool SetPinnedBytes(uint64_t bytes) {
   return true;
 }
 
+// Anonymous pages, less those that are counted as pinned.
+uint64_t OrdinaryMemory() {
+  uint64_t pages[3] = {};  // mapped, resident, and resident from files
+  std::ifstream("/proc/self/statm") >> pages[0] >> pages[1] >> pages[2];
+  const uint64_t bytes = (pages[1] - pages[2]) * getpagesize();
+  return bytes - std::min(bytes, pinned_bytes);
+}
+
 int OpenLedger() {
   const char* path = GetOptions().ledger;
   if (!path || !*path) return -1;
@@ -36,7 +45,20 @@ int OpenLedger() {
 
 }  // namespace
 
+// In coarse steps, so that a small program's figures are exact. What does not fit is taken to be swapped out.
+void ChargeOrdinaryMemory() {
+  constexpr uint64_t kStep = 128 * kMiB;
+  if (!GetOptions().integrated) return;
+  static const uint64_t at_start = OrdinaryMemory();
+  static uint64_t charged = 0;
+  TheMachine().Give(CardOf(0), charged);
+  charged = std::min((std::max(OrdinaryMemory(), at_start) - at_start) / kStep * kStep,
+                     GetOptions().memory - TheMachine().Used(CardOf(0)));
+  if (!TheMachine().Take(CardOf(0), charged)) charged = 0;
+}
+
 bool Charge(int device, uint64_t bytes) {
+  ChargeOrdinaryMemory();
   if (device != kHost) return TheMachine().Take(CardOf(device), bytes);
   if (!TheMachine().Take(kHost, bytes)) return false;
   if (SetPinnedBytes(pinned_bytes + bytes)) return true;

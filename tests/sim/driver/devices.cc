@@ -83,7 +83,6 @@ constexpr std::pair<CUdevice_attribute, int> kAttributes[] = {
     {CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 1},
     {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1},
     {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1},
-    {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1},
     {CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS, 1},
     {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, 1},
     {CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED, 1},
@@ -150,6 +149,7 @@ CUresult DeviceGetPCIBusId(char* text, int length, CUdevice device) {
 CUresult DeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   if (!IsDevice(device)) return CUDA_ERROR_INVALID_DEVICE;
   if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED) return Answer(value, GetOptions().integrated);
+  if (attribute == CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) return Answer(value, !GetOptions().integrated);
   if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) return Answer(value, CardPciBus(CardOf(device)));
   for (const auto& [known, known_value] : kAttributes) {
     if (known == attribute) return Answer(value, known_value);

@@ -82,6 +82,7 @@ CUresult GrowStack(CUcontext context, uint64_t bytes);
 // accounting.cc. The caller holds the lock.
 enum class Kind { kDevice, kManaged, kPinned, kRegistered, kArray, kAsync, kVmm, kImported, kGraph };
 enum class Op { kAlloc, kFree, kRefused, kOther };
+void ChargeOrdinaryMemory();  // On an integrated card, what the process has taken from malloc since it started CUDA.
 bool Charge(int device, uint64_t bytes);
 void Refund(int device, uint64_t bytes);
 CUresult TakeOverhead(CUcontext context, uint64_t bytes);

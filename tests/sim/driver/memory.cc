@@ -234,6 +234,8 @@ CUresult MemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned) 
 
 CUresult MemGetInfo(size_t* free, size_t* total) {
   if (const CUresult error = CheckContext()) return error;
+  const Lock lock;
+  ChargeOrdinaryMemory();
   if (free) *free = GetOptions().memory - TheMachine().Used(CardOf(CurrentContext()->device));
   if (total) *total = GetOptions().memory;
   return CUDA_SUCCESS;
