@@ -8,6 +8,8 @@
 
 namespace whyoom {
 
+class Census;
+
 struct DeviceSample {
   uint64_t time = 0;
   uint64_t free_bytes = 0;
@@ -54,6 +56,7 @@ struct Thinning {
 struct History {
   std::unique_ptr<TraceFile> file;
   std::unique_ptr<Catalog> catalog;
+  std::shared_ptr<Census> census;  // of the events in the file
   std::vector<size_t> checkpoints;
   std::map<int, DeviceHistory> devices;  // the host too
   std::vector<TimedSetting> settings;
@@ -72,20 +75,6 @@ struct History {
   bool complete = false;
 
   Replay replay_to(Position position) const { return whyoom::replay_to(*file, *catalog, checkpoints, position); }
-};
-
-// Reads a trace that is still being written, each chunk once.
-class HistoryFollower {
- public:
-  explicit HistoryFollower(std::unique_ptr<TraceFile> file);
-  ~HistoryFollower();
-
-  // Takes in what the file has gained. The history may be moved out, if it is moved back before the next call.
-  History& catch_up();
-
- private:
-  struct Progress;
-  std::unique_ptr<Progress> progress_;
 };
 
 // `time` is a moment to find on the way.

@@ -52,15 +52,17 @@ bool Replay::is_baseline(uint32_t site) {
   return entry->second;
 }
 
-void Replay::apply(const Event& event, Position after) {
+uint64_t Replay::apply(const Event& event, Position after) {
   const Account& account = count(event);
-  if (!has_details(event.kind)) return;
+  const uint64_t live = account.usages[0]->current.requested;
+  if (!has_details(event.kind)) return live;
   const bool is_new = event.kind == EventKind::ALLOC && (catalog_->labels.all().empty() || !is_baseline(event.site));
   for (Usage* usage : account.usages) {
     if (usage == nullptr) break;
     raise_peaks(*usage, after, event.time);
     usage->allocations += is_new;
   }
+  return live;
 }
 
 void Replay::load_checkpoint(const trace::Events& checkpoint, Position position) {

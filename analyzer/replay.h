@@ -48,7 +48,8 @@ class Replay {
   Replay(Replay&&) = default;
   Replay(const Replay&) = delete;
 
-  void apply(const Event& event, Position after);
+  // Returns what the live blocks of the event's layer and device then ask for.
+  uint64_t apply(const Event& event, Position after);
   void load_checkpoint(const trace::Events& checkpoint, Position position);
   void measure_unbacked();
   // The checkpoint at `position` was taken at `time`, which its blocks do not show.

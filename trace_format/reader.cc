@@ -100,7 +100,8 @@ bool TraceFile::replaced() const {
          opened.st_dev == named.st_dev && opened.st_ino != named.st_ino && process_.journal_id() != 0;
 }
 
-void TraceFile::follow() {
+void TraceFile::follow(bool last) {
+  if (last) return load();
   journal_chunk_.clear();
   index_frames();
 }

@@ -33,9 +33,9 @@ class TraceFile {
 
   Journal journal() const { return journal_; }
 
-  // For a trace that is being written: takes in the chunks that were added, and leaves out the journal, which they
-  // will repeat.
-  void follow();
+  // For a trace that is being written: takes in the chunks that were added. Later ones repeat the journal, so that
+  // is left out unless this is the last call.
+  void follow(bool last);
   // The job has thinned its trace, and the path now names the new file.
   bool replaced() const;
 

@@ -5,7 +5,7 @@
 
 namespace whyoom::recorder {
 
-// The CFA is the caller's stack pointer. The return address is the word below it.
+// The CFA is the caller's stack pointer.
 struct FrameRule {
   enum class Cfa : uint8_t {
     kNone,                // the outermost frame, or one without a usable unwind table: the stack ends here
@@ -19,8 +19,9 @@ struct FrameRule {
 
   Cfa cfa = Cfa::kNone;
   Saved saved = Saved::kUnchanged;
-  int16_t saved_offset = 0;
+  int32_t saved_offset = 0;
   int32_t cfa_offset = 0;
+  int32_t return_offset = 0;  // from the CFA to the return address
 };
 
 // Offsets into a signal frame's context.
@@ -30,6 +31,9 @@ struct SignalContext {
   uint64_t frame_pointer;
 };
 extern const SignalContext kSignalContext;
+
+// A saved return address without the signature that some processors add.
+uint64_t code_address(uint64_t saved);
 
 #ifdef WHYOOM_PRIVATE_UNWINDER
 inline constexpr char kUnwinderFile[] = "$ORIGIN/libwhyoom-unwind.so";

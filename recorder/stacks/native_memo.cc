@@ -10,10 +10,10 @@ constexpr uint64_t kWord = sizeof(uint64_t);
 
 }  // namespace
 
-uint32_t NativeMemo::learn(uint64_t start, const Edge& edge, size_t matched) {
+uint32_t NativeMemo::learn(uint64_t start, uint64_t stack_pointer, const Edge& edge, size_t matched) {
   std::vector<Read> reads;
   std::vector<uint64_t> return_addresses;
-  unwind(start, reads, return_addresses);
+  unwind(start, stack_pointer, reads, return_addresses);
   const uint32_t id = intern_(return_addresses);
   if (reads_.size() > kMostReads || matched > reads.size()) {
     reads_.clear();
@@ -27,11 +27,11 @@ uint32_t NativeMemo::learn(uint64_t start, const Edge& edge, size_t matched) {
   return id;
 }
 
-void NativeMemo::unwind(uint64_t start, std::vector<Read>& reads, std::vector<uint64_t>& return_addresses) {
+void NativeMemo::unwind(uint64_t start, uint64_t stack_pointer, std::vector<Read>& reads,
+                        std::vector<uint64_t>& return_addresses) {
   using Cfa = FrameRule::Cfa;
   const auto read = [&](uint64_t address) { return reads.emplace_back(Read{address, peek(address)}).value; };
-  uint64_t address = read(start + kWord);
-  uint64_t stack_pointer = start + 2 * kWord;
+  uint64_t address = code_address(read(start + kWord));
   // Read only when a frame needs it: most functions use that register for data, which differs from call to call.
   uint64_t frame_pointer_slot = start;
   uint64_t frame_pointer = 0;
@@ -60,7 +60,7 @@ void NativeMemo::unwind(uint64_t start, std::vector<Read>& reads, std::vector<ui
     if (rule.saved != FrameRule::Saved::kUnchanged) {
       frame_pointer_slot = (rule.saved == FrameRule::Saved::kFromCfa ? cfa : frame_pointer) + rule.saved_offset;
     }
-    address = read(cfa - kWord);
+    address = code_address(read(cfa + rule.return_offset));
     stack_pointer = cfa;
   }
 }

@@ -22,8 +22,8 @@ class NativeMemo {
   // Makes every thread forget: another library may take the addresses of one that was unloaded.
   static void invalidate_all() { ++current_epoch; }
 
-  // `frame` is __builtin_frame_address(0) of the innermost function, which is left out.
-  uint32_t stack_id(const void* frame) {
+  // `frame` is __builtin_frame_address(0) of the innermost function, which is left out. `cfa` is that function's.
+  uint32_t stack_id(const void* frame, const void* cfa = __builtin_dwarf_cfa()) {
     if (epoch_ != current_epoch.load(std::memory_order_relaxed)) [[unlikely]] {
       forget_code();
     }
@@ -37,7 +37,7 @@ class NativeMemo {
       edge = {static_cast<uint64_t>(read - reads_.data()), peek(read->address)};
       matched += edge[0] - run->second + 1;
     }
-    return learn(start, edge, matched);
+    return learn(start, reinterpret_cast<uint64_t>(cfa), edge, matched);
   }
 
  private:
@@ -50,8 +50,9 @@ class NativeMemo {
 
   static inline constinit std::atomic<uint32_t> current_epoch{0};
 
-  uint32_t learn(uint64_t start, const Edge& edge, size_t matched);
-  void unwind(uint64_t start, std::vector<Read>& reads, std::vector<uint64_t>& return_addresses);
+  uint32_t learn(uint64_t start, uint64_t stack_pointer, const Edge& edge, size_t matched);
+  void unwind(uint64_t start, uint64_t stack_pointer, std::vector<Read>& reads,
+              std::vector<uint64_t>& return_addresses);
   FrameRule rule_at(uint64_t instruction);
   void forget_code();
 

@@ -20,8 +20,17 @@ Interval joined(const Interval& a, const Interval& b) {
 
 }  // namespace
 
-void PastUsage::define_process(std::string_view fields) {
-  missed_driver_blocks_ = number_in(fields, wire::Process::missed_driver_blocks) != 0;
+void PastUsage::on_definition(const NoteView& note) {
+  const std::string_view fields = note.fields;
+  if (note.body == wire::Note::process) {
+    missed_driver_blocks_ = number_in(fields, wire::Process::missed_driver_blocks) != 0;
+  } else if (note.body == wire::Note::heap) {
+    define_heap(fields);
+  } else if (note.body == wire::Note::label && !bytes_in(fields, wire::Label::placeholder).empty()) {
+    baseline_labels_.insert(number_in(fields, wire::Label::id));
+  } else if (note.body == wire::Note::site && baseline_labels_.contains(number_in(fields, wire::Site::label))) {
+    baseline_sites_.insert(number_in(fields, wire::Site::id));
+  }
 }
 
 void PastUsage::define_heap(std::string_view fields) {
@@ -73,7 +82,7 @@ void PastUsage::apply(const Event& event, Place after) {
   if (event.time >= intervals_ * interval_us_) advance_to(event.time);
   for (Gauge* gauge : count(event).gauges) {
     if (gauge == nullptr) break;
-    gauge->allocations += event.kind == EventKind::ALLOC;
+    gauge->allocations += event.kind == EventKind::ALLOC && !baseline_sites_.contains(event.site);
     measure(*gauge, after, event.time);
   }
 }

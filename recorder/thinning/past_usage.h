@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 
 #include "recorder/thinning/kept_moment.h"
@@ -33,8 +34,7 @@ class PastUsage {
     bool is_pool = false;
   };
 
-  void define_process(std::string_view fields);
-  void define_heap(std::string_view fields);
+  void on_definition(const NoteView& note);
   Heap heap(uint16_t id) const { return id < heaps_.size() ? heaps_[id] : Heap{}; }
 
   // `after` is the place that follows the event.
@@ -58,6 +58,7 @@ class PastUsage {
     std::array<Gauge*, 2> gauges;
   };
 
+  void define_heap(std::string_view fields);
   Account& account_of(uint16_t id);
   Gauge& gauge(int device, Layer layer);
   Account& count(const Event& event);
@@ -67,6 +68,8 @@ class PastUsage {
   LiveTable table_;
   std::vector<std::optional<Account>> accounts_;
   std::map<std::pair<int, Layer>, Gauge> gauges_;
+  std::set<uint64_t> baseline_labels_;
+  std::set<uint64_t> baseline_sites_;
   bool missed_driver_blocks_ = false;
   uint64_t last_checkpoint_ = 0;
   uint64_t interval_us_ = 1000;

@@ -65,14 +65,10 @@ void Survey::on_note(const NoteView& note, Place place) {
     case Note::pool_policy:
       if (policies_.size() == kMostPolicies) policies_.erase(policies_.begin() + kMostPolicies / 2);
       return policies_.push_back({place, encode_note(note)});
-    case Note::process:
-      usage_.define_process(note.fields);
-      return lasting_.add(note);
-    case Note::heap:
-      usage_.define_heap(note.fields);
-      return lasting_.add(note);
     default:
-      return is_passing(note.body) ? on_reading(note, place) : lasting_.add(note);
+      if (is_passing(note.body)) return on_reading(note, place);
+      usage_.on_definition(note);
+      lasting_.add(note);
   }
 }
 

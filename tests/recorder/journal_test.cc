@@ -3,8 +3,7 @@
 #include <random>
 #include <thread>
 
-#include "recorder/trace_writer.h"
-#include "tests/offline/fixture.h"
+#include "tests/recorder/writer_fixture.h"
 #include "trace_format/note.h"
 
 namespace whyoom::recorder {
@@ -44,15 +43,8 @@ class Journal : public testing::Test {
 
   // Checks that live blocks and notes arrive whole.
   Report record(std::chrono::milliseconds patience, std::chrono::milliseconds write_time) {
-    JournalRing ring(memory_.data(), kSlots, 0, patience);
-    std::string bytes = Job().bytes();
-    TraceWriter writer(
-        ring,
-        [&](std::string_view chunk) {
-          std::this_thread::sleep_for(write_time);
-          bytes += chunk;
-        },
-        10000);
+    Recorder recorder(kSlots, patience);
+    JournalRing& ring = recorder.ring;
     std::atomic<int> running = kThreads;
     std::array<uint64_t, kThreads + 1> left_live{};
     std::vector<std::jthread> threads;
@@ -62,19 +54,22 @@ class Journal : public testing::Test {
         --running;
       });
     }
-    while (running != 0 || ring.spilling() || ring.tail() != ring.head()) writer.drain();
+    while (running != 0 || ring.spilling() || ring.tail() != ring.head()) {
+      std::this_thread::sleep_for(write_time);
+      recorder.writer.drain();
+    }
 
-    Report report = analyze({ScratchFile(bytes).path()}, {.moment = MomentKind::kEnd});
+    Report report = analyze({recorder.path()}, {.moment = MomentKind::kEnd});
     EXPECT_EQ(report.holders.size(), kThreads);
     for (const Holder& holder : report.holders) EXPECT_EQ(holder.bytes, left_live.at(holder.where.frames.at(0).line));
     EXPECT_EQ(std::ranges::count_if(report.notes, [](const std::string& note) { return std::isdigit(note[0]); }),
               kThreads * kSteps / 1000);
     EXPECT_EQ(report.events + report.lost_events, kThreads * kSteps);
-    EXPECT_EQ(memory_[0].spill_at, JournalHeader::kNoSpill);
+    EXPECT_TRUE(report.complete);
+    const auto tells_of_loss = [](const std::string& note) { return note.find("fast enough") != std::string::npos; };
+    EXPECT_EQ(std::ranges::any_of(report.notes, tells_of_loss), report.lost_events != 0);
     return report;
   }
-
-  std::vector<JournalHeader> memory_{JournalRing::bytes_for(kSlots) / sizeof(JournalHeader)};
 };
 
 TEST_F(Journal, PatientProducersLoseNothing) { EXPECT_EQ(record(60s, 0ms).lost_events, 0); }
@@ -82,7 +77,8 @@ TEST_F(Journal, PatientProducersLoseNothing) { EXPECT_EQ(record(60s, 0ms).lost_e
 TEST_F(Journal, ASlowWriterCostsHistoryButNotLiveBlocks) { EXPECT_GT(record(0ms, 2ms).lost_events, 0); }
 
 TEST_F(Journal, BlocksThatWereLiveAtARefusalAreKept) {
-  JournalRing ring(memory_.data(), kSlots, 0, 0ms);
+  Recorder recorder(kSlots, 0ms);
+  JournalRing& ring = recorder.ring;
   for (uint64_t slot = 0; slot < kSlots; ++slot) ring.append({.kind = EventKind::FREE, .heap = Job::kPool});
   ring.append({EventKind::ALLOC, Job::kPool, 1, 0, 0, 1, 0, 4096, 100, 100});
   ring.append_note(
@@ -90,13 +86,13 @@ TEST_F(Journal, BlocksThatWereLiveAtARefusalAreKept) {
       NoteKind::kObservation);
   ring.append({.kind = EventKind::FREE, .heap = Job::kPool, .address = 4096});
   ASSERT_TRUE(ring.spilling());
-  std::string bytes = Job().bytes();
-  TraceWriter(ring, [&](std::string_view chunk) { bytes += chunk; }).drain();
-  EXPECT_EQ(analyze({ScratchFile(bytes).path()}, {}).holders.at(0).bytes, 100);
+  recorder.writer.drain();
+  EXPECT_EQ(analyze({recorder.path()}, {}).holders.at(0).bytes, 100);
 }
 
 TEST_F(Journal, AWriterThatNeverReturnsEndsTheRecordingNotTheJob) {
-  JournalRing ring(memory_.data(), kSlots, 0, 1ms);
+  Recorder recorder(kSlots, 1ms);
+  JournalRing& ring = recorder.ring;
   const auto flood = [&] {
     for (uint64_t block = 0; block < 1'000'000; ++block) ring.append({.kind = EventKind::ALLOC, .address = block});
   };

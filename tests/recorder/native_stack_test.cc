@@ -69,11 +69,16 @@ template <size_t alignment>
 }
 
 [[gnu::noinline]] int scratches_frame_pointer() {
+#ifdef __x86_64__
   asm volatile("mov %0, %%rbp" : : "r"(trial->compared) : "rbp");
+#endif
   return descend();
 }
 
 [[gnu::noinline]] int through_signal() {
+#ifdef __aarch64__
+  return descend();  // a stack ends at a handler there
+#endif
   struct sigaction action{};
   action.sa_handler = [](int) { descend(); };
   action.sa_flags = SA_NODEFER;

@@ -3,25 +3,25 @@
 //
 // unw_step is avoided: it guesses where there is no unwind table, and probes memory through a pipe whose descriptor
 // the job may have closed and reused.
+#include "recorder/stacks/frame_rule.h"
+
 #include <dlfcn.h>
 #include <sys/mman.h>
-#include <ucontext.h>
-#define UNW_LOCAL_ONLY
-#include <libunwind.h>
 
-#include <algorithm>
 #include <atomic>
-#include <cstddef>
+#include <memory>
 #include <optional>
 
 #include "recorder/loader.h"
-#include "recorder/stacks/frame_rule.h"
+#include "recorder/stacks/processor.h"
 #include "recorder/uncancellable.h"
+
+// libunwind's names are macros for symbols that name the processor.
+#define WHYOOM_QUOTED(symbol) #symbol
+#define WHYOOM_SYMBOL(name) WHYOOM_QUOTED(name)
 
 namespace whyoom::recorder {
 namespace {
-
-constexpr uint64_t context_offset(int reg) { return offsetof(ucontext_t, uc_mcontext.gregs) + sizeof(greg_t) * reg; }
 
 constexpr uint64_t kZoneRadius = 4096;
 constexpr uint64_t kOtherZone = kZoneRadius;
@@ -54,43 +54,56 @@ uint64_t make_decoy() {
 
 struct Step {
   uint64_t cfa;
+  bool follows_stack_pointer;  // the CFA moves with it
   uint64_t return_address;
   std::optional<uint64_t> saved_frame_pointer;  // its slot, if the frame saved it
 };
 
 std::optional<Step> step_over_decoy(const Unwinder& unwinder, uint64_t instruction) {
+  constexpr uint64_t kStackAlignment = 16;
+  // The instruction is taken for a return address, which is looked up one byte back.
+  Registers registers{instruction + 1, unwinder.decoy + kStackZone, unwinder.decoy + kFramePointerZone,
+                      unwinder.decoy + kOtherZone};
   unw_context_t context{};
-  greg_t* registers = context.uc_mcontext.gregs;
-  std::fill_n(registers, NGREG, unwinder.decoy + kOtherZone);
-  registers[REG_RSP] = unwinder.decoy + kStackZone;
-  registers[REG_RBP] = unwinder.decoy + kFramePointerZone;
-  registers[REG_RIP] = instruction + 1;  // taken for a return address, which is looked up one byte back
+  unw_context_t shifted_context{};
+  const void* own_frame_pointer = fill_context(context, registers);
+  registers.stack_pointer += kStackAlignment;
+  fill_context(shifted_context, registers);
 
   struct Search {
     const Unwinder& unwinder;
     uint64_t instruction;
     unw_cursor_t caller;
+    unw_cursor_t shifted_caller;
     bool stepped;
-  } search{unwinder, instruction, {}, false};
+  };
+  // On aarch64, cursors are too large for the stack of a thread that is not ours.
+  const std::unique_ptr<Search> search(new Search{unwinder, instruction, {}, {}, false});
   const auto on_row = [](void* token, void* row, size_t, unw_word_t begin, unw_word_t end) {
     auto& found = *static_cast<Search*>(token);
     if (found.instruction < begin || found.instruction >= end) return 0;
-    found.stepped = found.unwinder.apply_row(&found.caller, row) >= 0;
+    found.stepped =
+        found.unwinder.apply_row(&found.caller, row) >= 0 && found.unwinder.apply_row(&found.shifted_caller, row) >= 0;
     return -static_cast<int>(UNW_ESTOPUNWIND);
   };
-  unw_cursor_t cursor;
-  if (unwinder.init_local(&cursor, &context) < 0) return std::nullopt;
-  search.caller = cursor;
-  unwinder.iterate_rows(&cursor, on_row, &search);
-
-  Step step{};
-  unw_save_loc_t saved{};
-  if (!search.stepped || unwinder.get_register(&search.caller, UNW_REG_SP, &step.cfa) < 0 ||
-      unwinder.get_register(&search.caller, UNW_REG_IP, &step.return_address) < 0 ||
-      unwinder.get_save_location(&search.caller, UNW_X86_64_RBP, &saved) < 0 || saved.type != UNW_SLT_MEMORY) {
+  const auto cursor = std::make_unique<unw_cursor_t>();
+  if (unwinder.init_local(cursor.get(), &context) < 0 || unwinder.init_local(&search->caller, &context) < 0 ||
+      unwinder.init_local(&search->shifted_caller, &shifted_context) < 0) {
     return std::nullopt;
   }
-  if (saved.u.addr != reinterpret_cast<uint64_t>(&registers[REG_RBP])) step.saved_frame_pointer = saved.u.addr;
+  unwinder.iterate_rows(cursor.get(), on_row, search.get());
+
+  Step step{};
+  unw_word_t shifted_cfa = 0;
+  unw_save_loc_t saved{};
+  if (!search->stepped || unwinder.get_register(&search->caller, UNW_REG_SP, &step.cfa) < 0 ||
+      unwinder.get_register(&search->shifted_caller, UNW_REG_SP, &shifted_cfa) < 0 ||
+      unwinder.get_register(&search->caller, UNW_REG_IP, &step.return_address) < 0 ||
+      unwinder.get_save_location(&search->caller, kFramePointerRegister, &saved) < 0 || saved.type != UNW_SLT_MEMORY) {
+    return std::nullopt;
+  }
+  step.follows_stack_pointer = shifted_cfa == step.cfa + kStackAlignment;
+  if (saved.u.addr != reinterpret_cast<uint64_t>(own_frame_pointer)) step.saved_frame_pointer = saved.u.addr;
   return step;
 }
 
@@ -112,15 +125,20 @@ FrameRule interpret(const Step& step, uint64_t decoy) {
     rule.cfa = kind;
     rule.cfa_offset = static_cast<int32_t>(offset);
   };
-  // Words past the tagged part read as zero, so a very large frame cannot show where its return address came from.
+  const auto in_frame = [&](uint64_t slot) { return slot > frame_pointer - kZoneRadius && slot < step.cfa; };
+  // Words past the tagged part read as zero, so a very large frame may not show where its return address came from.
   const bool very_large = step.cfa - decoy > kTaggedBytes && step.cfa - decoy < kTag;
-  const bool returns_from_cfa = return_slot == step.cfa - sizeof(uint64_t) || very_large;
-  if (near(cfa_slot, frame_pointer)) {
+  rule.return_offset = kFixedReturnOffset != 0 ? kFixedReturnOffset : static_cast<int32_t>(return_slot - step.cfa);
+  const bool returns_from_frame = (in_frame(return_slot) && return_slot == step.cfa + rule.return_offset) ||
+                                  (very_large && kFixedReturnOffset != 0);
+  if (near(cfa_slot, frame_pointer) && kFixedReturnOffset != 0) {
     set_cfa(Cfa::kBehindFramePointer, cfa_slot - frame_pointer);
-  } else if (returns_from_cfa && near(step.cfa, frame_pointer)) {
-    set_cfa(Cfa::kFramePointer, step.cfa - frame_pointer);
-  } else if (returns_from_cfa && step.cfa > stack_pointer) {
+  } else if (!returns_from_frame || step.cfa - decoy >= kTag) {
+    return {};
+  } else if (step.follows_stack_pointer) {
     set_cfa(Cfa::kStackPointer, step.cfa - stack_pointer);
+  } else if (near(step.cfa, frame_pointer) || step.saved_frame_pointer == frame_pointer) {
+    set_cfa(Cfa::kFramePointer, step.cfa - frame_pointer);
   } else {
     return {};
   }
@@ -128,26 +146,24 @@ FrameRule interpret(const Step& step, uint64_t decoy) {
   if (!step.saved_frame_pointer) return rule;
   const uint64_t slot = *step.saved_frame_pointer;
   const bool from_frame_pointer = rule.cfa != Cfa::kStackPointer && near(slot, frame_pointer);
-  if (!from_frame_pointer && !near(slot, step.cfa)) return {};
+  if (!from_frame_pointer && !near(slot, step.cfa) && !(rule.cfa == Cfa::kStackPointer && in_frame(slot))) return {};
   rule.saved = from_frame_pointer ? FrameRule::Saved::kFromFramePointer : FrameRule::Saved::kFromCfa;
-  rule.saved_offset = static_cast<int16_t>(slot - (from_frame_pointer ? frame_pointer : step.cfa));
+  rule.saved_offset = static_cast<int32_t>(slot - (from_frame_pointer ? frame_pointer : step.cfa));
   return rule;
 }
 
 }  // namespace
 
-const SignalContext kSignalContext{context_offset(REG_RIP), context_offset(REG_RSP), context_offset(REG_RBP)};
-
 bool load_unwinder() {
   void* library = dlopen(kUnwinderFile, RTLD_NOW | RTLD_LOCAL);
   Unwinder unwinder{};
-  const bool complete = bind(unwinder.init_local, library, "_ULx86_64_init_local") &&
-                        bind(unwinder.iterate_rows, library, "_ULx86_64_reg_states_iterate") &&
-                        bind(unwinder.apply_row, library, "_ULx86_64_apply_reg_state") &&
-                        bind(unwinder.get_register, library, "_ULx86_64_get_reg") &&
-                        bind(unwinder.get_save_location, library, "_ULx86_64_get_save_loc") &&
-                        bind(unwinder.flush_cache, library, "_Ux86_64_flush_cache") &&
-                        bind(unwinder.address_space, library, "_ULx86_64_local_addr_space");
+  const bool complete = bind(unwinder.init_local, library, WHYOOM_SYMBOL(unw_init_local)) &&
+                        bind(unwinder.iterate_rows, library, WHYOOM_SYMBOL(unw_reg_states_iterate)) &&
+                        bind(unwinder.apply_row, library, WHYOOM_SYMBOL(unw_apply_reg_state)) &&
+                        bind(unwinder.get_register, library, WHYOOM_SYMBOL(unw_get_reg)) &&
+                        bind(unwinder.get_save_location, library, WHYOOM_SYMBOL(unw_get_save_loc)) &&
+                        bind(unwinder.flush_cache, library, WHYOOM_SYMBOL(unw_flush_cache)) &&
+                        bind(unwinder.address_space, library, WHYOOM_SYMBOL(unw_local_addr_space));
   clear_loader_error();
   if (complete) unwinder.decoy = make_decoy();
   if (unwinder.decoy == 0) return false;

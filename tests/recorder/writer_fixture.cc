@@ -1,0 +1,43 @@
+#include "tests/recorder/writer_fixture.h"
+
+#include "recorder/files.h"
+#include "trace_format/reader.h"
+
+namespace whyoom::recorder {
+
+Recorder::Recorder(uint64_t slots, std::chrono::milliseconds patience, uint64_t max_size)
+    : journal_(map_new_file(journal_path(), JournalRing::bytes_for(slots)), {JournalRing::bytes_for(slots)}),
+      ring(journal_.get(), slots, Job::kJournalId, patience),
+      writer(ring, journal_path()) {
+  trace::Chunk definitions;
+  TraceFile(ScratchFile(Job().bytes()).path()).read_chunk(0, definitions);
+  for (trace::Note& note : *definitions.mutable_notes()) {
+    note.set_time(0);
+    if (!note.has_process()) {
+      ring.append_note(note.SerializeAsString(), NoteKind::kDefinition);
+      continue;
+    }
+    process_note_ = note.SerializeAsString();
+    open(path(), max_size);
+  }
+  writer.drain();
+}
+
+std::filesystem::path Recorder::journal_path() const { return path().string() + kJournalSuffix; }
+
+void Recorder::note(uint64_t time, const std::function<void(trace::Note&)>& fill) {
+  trace::Note note;
+  note.set_time(time);
+  fill(note);
+  ring.append_note(note.SerializeAsString(), NoteKind::kObservation);
+}
+
+void Recorder::serve_during(const std::function<void()>& job) {
+  std::atomic<bool> done = false;
+  const std::jthread thread([&] { writer.serve([&] { return !done; }); });
+  job();
+  done = true;
+  ring.wake_writer();
+}
+
+}  // namespace whyoom::recorder
