@@ -21,6 +21,8 @@ std::string Attribution::location() const {
 }
 
 std::string Attribution::name() const {
+  if (frames.empty() && !placeholder.empty() && !autograd_node.empty())
+    return fmt::format("{} ({})", placeholder, autograd_node);
   return op_is_named && !frames.empty() ? fmt::format("{} under {}", op, location()) : location();
 }
 

@@ -14,8 +14,11 @@ std::string short_function_name(const char* symbol) {
       mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, free);
   if (!demangled) return {symbol, std::strcspn(symbol, ".@")};  // without a clone's or a version's suffix
 
+  return shorten_demangled(demangled.get());
+}
+
+std::string shorten_demangled(std::string_view text) {
   constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  std::string_view text = demangled.get();
   std::string name;
   bool after_parameters = false;
   for (int depth = 0; !text.empty();) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzer/symbols/function_name.h"
 #include "analyzer/symbols/operations.h"
 #include "analyzer/symbols/ownership.h"
 #include "analyzer/symbols/python_lines.h"
@@ -38,10 +39,12 @@ std::span<const Frame> outside_runtime(std::span<const Frame> stack) {
 void append_named(const trace::NamedStack& stack, std::vector<Frame>& frames) {
   const int count = std::min({stack.function_size(), stack.file_size(), stack.line_size(), stack.is_native_size()});
   for (int index = 0; index < count; ++index) {
-    frames.push_back({stack.function(index),
+    const bool native = stack.is_native(index);
+    const std::string& function = stack.function(index);
+    frames.push_back({native ? shorten_demangled(function) : function,
                       stack.file(index),
                       stack.line(index),
-                      stack.is_native(index) ? kUnknownModule : "",
+                      native ? kUnknownModule : "",
                       0,
                       {}});
   }
@@ -78,7 +81,9 @@ LineKey line_key(const Attribution& where) {
   return where.frames.empty() ? LineKey(where.placeholder, 0) : line_key(where.frames.front());
 }
 
-HolderKey holder_key(const Attribution& where) { return {line_key(where), where.op_is_named ? where.op : ""}; }
+HolderKey holder_key(const Attribution& where) {
+  return {line_key(where), where.op_is_named ? where.op : where.frames.empty() ? where.autograd_node : ""};
+}
 
 Stacks::Stacks(const Catalog& catalog) : catalog_(catalog), sources_(catalog) {
   for (const trace::Symbols& symbols : catalog.symbols) {
@@ -210,7 +215,8 @@ const Attribution& Stacks::operator[](uint32_t site) {
     add_label(catalog_.labels[link->label()], where);
   }
   for (Frame& frame : where.stack) frame.users = is_users(frame);
-  where.frames = users_frames(where.stack);
+  if (where.placeholder.empty() || std::ranges::any_of(where.stack, &Frame::is_python))
+    where.frames = users_frames(where.stack);
   where.op_is_named = !where.op.empty();
   if (!where.op_is_named) where.op = find_op(where.stack);
   where.autograd_node = find_autograd_node(where.stack);
