@@ -13,4 +13,4 @@ scale = jnp.ones(8192)
 batch = jnp.ones((4096, 8192))
 history = []
 for _ in range(1000):
-    history.append(predict(scale, batch))
+    history.append(predict(scale, batch).block_until_ready())

@@ -2,9 +2,14 @@
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 WORDS = 155229
 BATCH = 3840
+
+for gpu in tf.config.list_logical_devices("GPU"):
+    with tf.device(gpu.name):
+        print(gpu.name, "works:", tf.ones(1).shape)
 
 model = keras.Sequential([keras.Input((384,)), keras.layers.Dense(WORDS, activation="sigmoid", name="vocabulary")])
 

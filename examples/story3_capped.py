@@ -1,6 +1,6 @@
 """A model that is known to fit an 11 GiB card fails on one, in a script that caps itself at a third of it.
 
-usage: story3_capped.py [FRACTION]
+usage: story3_capped.py [CAP_IN_MIB]
 """
 
 import sys
@@ -8,9 +8,8 @@ import sys
 import keras
 import tensorflow as tf
 
-config = tf.compat.v1.ConfigProto()
-config.gpu_options.per_process_gpu_memory_fraction = float(sys.argv[1]) if sys.argv[1:] else 0.33
-session = tf.compat.v1.Session(config=config)
+cap = tf.config.LogicalDeviceConfiguration(memory_limit=int(sys.argv[1]) if sys.argv[1:] else 3716)
+tf.config.set_logical_device_configuration(tf.config.list_physical_devices("GPU")[0], [cap])
 
 layers = [keras.layers.Conv2D(128, 3, padding="same", activation="relu", name=f"conv{n}") for n in range(5)]
 model = keras.Sequential([keras.Input((1024, 40, 1)), *layers, keras.layers.GlobalAveragePooling2D()], name="speech")

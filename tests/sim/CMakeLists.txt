@@ -113,7 +113,16 @@ sim_library(sim_cudnn libcudnn.so.9 libcudnn.so.9 "cudnn*" cudnn.cc)
 target_link_libraries(sim_cudnn PRIVATE sim_cudart_static)
 sim_library(sim_unused libsim_unused.so "" "cu*" unused.cc)
 
+foreach(part members methods)
+  add_executable(strange_bfc_${part} strange_bfc.cc)
+  target_link_libraries(strange_bfc_${part} PRIVATE sim_cudart_static)
+  target_link_options(strange_bfc_${part} PRIVATE -s)
+  add_dependencies(sim strange_bfc_${part})
+endforeach()
+target_compile_definitions(strange_bfc_methods PRIVATE EXTRA_METHOD)
+
 # The linter needs each source once.
-set_target_properties(sim_cudart11 sim_cudart12 sim_cudart_objects sim_cupti12 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(sim_cudart11 sim_cudart12 sim_cudart_objects sim_cupti12 strange_bfc_members
+  PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_subdirectory(tests)

@@ -39,7 +39,8 @@ class BFCAllocator {
 
 std::unique_ptr<tsl::BFCAllocator> allocator;
 
-[[gnu::noinline]] void Use(tsl::BFCAllocator* volatile pool) {
+void Use(tsl::BFCAllocator* known) {
+  tsl::BFCAllocator* volatile pool = known;  // so that the calls are virtual
   for (int i = 0; i < 3; ++i) pool->DeallocateRaw(pool->AllocateRaw(64, 1000));
   pool->GetStats();
 }

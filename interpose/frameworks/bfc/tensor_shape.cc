@@ -37,10 +37,14 @@ struct Shape {
   uint8_t unused[2];
   uint8_t rank;
   Form form;
+  int64_t elements;
 };
-static_assert(sizeof(Shape) == 16);
+static_assert(sizeof(Shape) == 24);
 
 }  // namespace
+
+int rank_of(const void* shape) { return static_cast<const Shape*>(shape)->rank; }
+int64_t elements_of(const void* shape) { return static_cast<const Shape*>(shape)->elements; }
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only as many extents are read as are written
 TensorDescription::TensorDescription(int dtype, const void* encoded) {

@@ -6,6 +6,9 @@
 
 namespace whyoom::interpose::bfc {
 
+int rank_of(const void* shape);
+int64_t elements_of(const void* shape);
+
 // A tensorflow::TensorShape and DataType, decoded.
 class TensorDescription {
  public:

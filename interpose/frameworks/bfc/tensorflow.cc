@@ -31,6 +31,7 @@ constinit struct {
   void (*make_tensor)(void*, void*, int, const void*);
   void (*make_tensor_with_attributes)(void*, void*, int, const void*, const void*);
   Status (*allocate_tensor)(const Word*, int, const void*, void*, Word, const void*);
+  void* (*allocate_elementwise)(void*, size_t, size_t, int, int, void*);
   void (*execute)(void*, void*, void*, void*);
   void (*run_session)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
   void (*run_callable)(Word, Word, Word, Word, Word, Word);
@@ -42,6 +43,9 @@ constinit struct {
   std::atomic<void*> annotation_library;
   std::atomic<const char* const& (*)(const void*)> kernel_name;  // both ABIs' strings start with their text
   std::atomic<const char* (*)(void*, void*)> eager_op_name;
+  std::atomic<int (*)(void*)> input_count;
+  std::atomic<const void* (*)(void*, int)> input;  // a Tensor starts with its shape
+  std::atomic<int (*)(void*, int)> output_type;
 } ask{};
 
 constexpr char kAnnotationVariable[] = "_ZN10tensorflow27ScopedMemoryDebugAnnotation11annotation_E";
@@ -58,6 +62,31 @@ void on_make_tensor_with_attributes(void* tensor, void* allocator, int dtype, co
   const TensorDescription description(dtype, shape);
   const ScopedSlot slot(recorder::thread_slots.tensor, description.get());
   real.make_tensor_with_attributes(tensor, allocator, dtype, shape, extra);
+}
+
+// Generated kernels make the tensor afterwards. Its shape is the broadcast of their inputs', so it is known if an input
+// has the highest rank and as many elements.
+const void* broadcast_shape(void* context, int64_t elements) {
+  const void* found = nullptr;
+  int highest_rank = -1;
+  for (int index = ask.input_count.load()(context); index-- > 0;) {
+    const void* shape = ask.input.load()(context, index);
+    if (rank_of(shape) < highest_rank) continue;
+    if (rank_of(shape) > highest_rank) found = nullptr;
+    highest_rank = rank_of(shape);
+    if (elements_of(shape) == elements) found = shape;
+  }
+  return found;
+}
+
+void* on_allocate_elementwise(void* context, size_t elements, size_t element_bytes, int output, int count,
+                              void* inputs) {
+  std::optional<TensorDescription> description;
+  if (const void* shape = output >= 0 ? broadcast_shape(context, static_cast<int64_t>(elements)) : nullptr) {
+    description.emplace(ask.output_type.load()(context, output), shape);
+  }
+  const ScopedSlot slot(recorder::thread_slots.tensor, description ? description->get() : nullptr);
+  return real.allocate_elementwise(context, elements, element_bytes, output, count, inputs);
 }
 
 Status on_allocate_tensor(const Word* context, int dtype, const void* shape, void* out, Word where, const void* extra) {
@@ -115,6 +144,10 @@ Redirection redirection_for(const char* name) {
     if (strcmp(name, "TFE_Execute") == 0) return {on_execute, real.execute};
     if (strcmp(name, "TF_SessionRun") == 0) return {on_run_session, real.run_session};
   }
+  if (strcmp(name, "_mlir_ciface_tf_alloc") == 0) {
+    const bool possible = ask.input_count != nullptr && ask.input != nullptr && ask.output_type != nullptr;
+    return possible ? Redirection(on_allocate_elementwise, real.allocate_elementwise) : Redirection();
+  }
   if (!take("_ZN10tensorflow")) return {};
   if (take("21TF_SessionRunCallableEP10TF_Sessionl")) return {on_run_callable, real.run_callable};
   if (take("15OpKernelContext15allocate_tensorENS_8DataTypeE")) {
@@ -164,6 +197,12 @@ void hook_tensorflow_library(const std::string& path) {
   if (!library) return;
   find_op_source(library);
   find(ask.eager_op_name, library, "TFE_OpGetName");
+  // In the first releases that had generated kernels, they passed other arguments.
+  if (ask.annotation != nullptr) {
+    find(ask.input_count, library, "TF_NumInputs");
+    find(ask.input, library, "_ZNK10tensorflow15OpKernelContext5inputEi");
+    find(ask.output_type, library, "TF_ExpectedOutputDataType");
+  }
   for (const auto& [name, slot] :
        library.imports([](const char* name) { return redirection_for(name).hook != nullptr; })) {
     const Redirection redirection = redirection_for(name);

@@ -1,5 +1,7 @@
 // Copies and fills. Device memory has no contents: it drops writes and reads as zeros. The exception is for
 // TensorFlow, which sends constants to the device and reads them back: cuMemcpyHtoDAsync keeps a few bytes.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -34,6 +36,19 @@ void* Reach(uint64_t address) {
                                                                              : reinterpret_cast<void*>(address);
 }
 
+// Pinned pages are dropped instead, so that swapping a large tensor out takes no real memory.
+void Zero(void* destination, size_t bytes) {
+  const Lock lock;
+  const BlockEntry* entry = BlockAround(AddressOf(destination));
+  const uint64_t head = RoundUp(AddressOf(destination), kPage) - AddressOf(destination);
+  const bool can_drop = entry && entry->second.kind == Kind::kPinned && bytes > head;
+  const uint64_t dropped = can_drop ? (bytes - head) / kPage * kPage : 0;
+  char* const start = static_cast<char*>(destination);
+  if (dropped == 0 || madvise(start + head, dropped, MADV_DONTNEED) != 0) return void(memset(start, 0, bytes));
+  memset(start, 0, head);
+  memset(start + head + dropped, 0, bytes - head - dropped);
+}
+
 template <class Work>
 CUresult Enqueue(CUstream stream, Work work) {
   if (const CUresult error = CheckContext(ContextOf(stream))) return error;
@@ -53,7 +68,10 @@ CUresult Copy(uint64_t to, uint64_t from, size_t bytes, CUstream stream = nullpt
     if (destination && source) memmove(destination, source, bytes);
     std::string constant = source ? "" : ConstantAt(from, bytes);
     if (source && keep && bytes <= kLargestConstant) constant.assign(static_cast<const char*>(source), bytes);
-    if (destination && !source) constant.copy(static_cast<char*>(memset(destination, 0, bytes)), bytes);
+    if (destination && !source) {
+      Zero(destination, bytes);
+      constant.copy(static_cast<char*>(destination), bytes);
+    }
     if (!destination) Overwrite(to, bytes, std::move(constant));
   });
 }
