@@ -47,9 +47,10 @@ bool has_word(std::string_view text, std::initializer_list<std::string_view> wor
 
 }  // namespace
 
-Case::Case(const Scene& scene, const Report& report, Lifetimes lifetimes, const Categories& categories,
-           std::optional<Survivor> request, const Loop* loop)
+Case::Case(const Scene& scene, const Census& census, const Report& report, Lifetimes lifetimes,
+           const Categories& categories, std::optional<Survivor> request, const Loop* loop)
     : scene_(scene),
+      census_(census),
       report_(report),
       lifetimes_(std::move(lifetimes)),
       categories_(categories),
@@ -60,7 +61,7 @@ Case::Case(const Scene& scene, const Report& report, Lifetimes lifetimes, const 
   } else {
     std::erase_if(lifetimes_.survivors, [](const Survivor& block) { return !block.main; });
   }
-  if (lifetimes_.places.size() <= request_.place) lifetimes_.places.resize(request_.place + 1);
+  if (lifetimes_.places.empty()) lifetimes_.places.emplace_back();
   for (const Survivor& block : lifetimes_.survivors) demand_ += block.main ? block.bytes : 0;
 
   const Catalog& catalog = *scene.history.catalog;
@@ -71,7 +72,7 @@ Case::Case(const Scene& scene, const Report& report, Lifetimes lifetimes, const 
   if (loop == nullptr || step() < 2) return;
   exact_ = loop->exact;
   const uint64_t earlier = lifetimes_.allocations - lifetimes_.before_loop - lifetimes_.in_last_step;
-  still_looping_ = life(request_).in_loop || lifetimes_.in_last_step <= 2 * (earlier / (step() - 1)) + 1;
+  still_looping_ = (request && life(request_).in_loop) || lifetimes_.in_last_step <= 2 * (earlier / (step() - 1)) + 1;
 }
 
 const DeviceReport& Case::device() const { return scene_.device; }
@@ -112,6 +113,14 @@ std::vector<IdleLane> Case::idle_lanes() const {
     lanes.push_back({static_cast<uint64_t>(bytes), lane.pool_high() != 0 || lane.pool_low() != 0});
   }
   return lanes;
+}
+
+bool Case::has_computed(int device) const {
+  const std::vector<PlaceCount>& counts = census_.heap(census_.main_heap(device)).places;
+  for (uint32_t place = 0; place < counts.size(); ++place) {
+    if (counts[place].allocations != 0 && census_.places()[place].role != Role::kWeights) return true;
+  }
+  return false;
 }
 
 Blame Case::blame(const Filter& filter) const { return blame(lifetimes_.survivors, filter, false); }

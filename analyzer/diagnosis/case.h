@@ -38,8 +38,8 @@ class Case {
  public:
   using Filter = std::function<bool(const Survivor&)>;
 
-  Case(const Scene& scene, const Report& report, Lifetimes lifetimes, const Categories& categories,
-       std::optional<Survivor> request, const Loop* loop);
+  Case(const Scene& scene, const Census& census, const Report& report, Lifetimes lifetimes,
+       const Categories& categories, std::optional<Survivor> request, const Loop* loop);
 
   const Report& report() const { return report_; }
   const DeviceReport& device() const;
@@ -54,6 +54,8 @@ class Case {
   const Survivor& request() const { return request_; }
   // The main blocks and the request together.
   uint64_t demand() const { return demand_; }
+  // The same, or what is reserved for them if that is more.
+  uint64_t pool_size() const { return std::max(demand_, device().main().current.reserved); }
   // What the main blocks may take, as far as that is known.
   std::optional<uint64_t> capacity() const;
   // The least that was missing for the request.
@@ -61,6 +63,9 @@ class Case {
   uint64_t row(RowKind kind) const;
   // Free bytes in the pool that the request's stream or pool may not use.
   std::vector<IdleLane> idle_lanes() const;
+
+  // Whether a device has had more than weights put on it.
+  bool has_computed(int device) const;
 
   uint64_t step() const { return lifetimes_.steps.current().number; }
   bool steps_are_exact() const { return exact_; }
@@ -89,6 +94,7 @@ class Case {
   Blame blame(const std::vector<Survivor>& blocks, const Filter& filter, bool with_request) const;
 
   const Scene& scene_;
+  const Census& census_;
   const Report& report_;
   Lifetimes lifetimes_;
   const Categories& categories_;

@@ -7,8 +7,12 @@
 namespace whyoom {
 namespace {
 
+constexpr uint64_t kFewestLayers = 3;
+constexpr uint64_t kSmallestWeight = 1024;
+
 struct LiveAtPlace {
   uint64_t old = 0;
+  uint64_t old_blocks = 0;
   uint64_t like_gradients = 0;
 };
 
@@ -18,20 +22,27 @@ class Sorter {
       : lifetimes_(lifetimes), places_(places), live_(lifetimes.places.size()) {
     for (const Survivor& block : lifetimes.survivors) {
       if (!block.main) continue;
-      if (block.step + 2 <= lifetimes.steps.current().number) live_[block.place].old += block.bytes;
+      if (block.step + 2 <= lifetimes.steps.current().number) {
+        live_[block.place].old += block.bytes;
+        ++live_[block.place].old_blocks;
+      }
       if (lifetimes.gradient_sizes.contains(block.bytes)) live_[block.place].like_gradients += block.bytes;
     }
     for (const PlaceLife& life : lifetimes.places) {
-      if (life.role == Role::kModel && life.order != 0) model_began_ = std::min(model_began_, life.order);
+      if (life.role != Role::kModel || life.order == 0) continue;
+      model_began_ = std::min(model_began_, life.order);
+      if (!life.met_backward) new_model_began_ = std::min(new_model_began_, life.order);
     }
   }
 
   Category category_of(uint32_t place) const {
-    static const PlaceLife unseen;
-    const PlaceLife& life = place < lifetimes_.places.size() ? lifetimes_.places[place] : unseen;
-    switch (&life != &unseen ? life.role : places_[place].role) {
-      case Role::kUnknown:
-        return Category::kOther;
+    if (place >= lifetimes_.places.size()) return category_of(place, {.role = places_[place].role}, {});
+    return category_of(place, lifetimes_.places[place], live_[place]);
+  }
+
+ private:
+  Category category_of(uint32_t place, const PlaceLife& life, const LiveAtPlace& live) const {
+    switch (life.role) {
       case Role::kWeights:
         return Category::kParameters;
       case Role::kBackward:
@@ -39,13 +50,17 @@ class Sorter {
       case Role::kOptimizer:
         return is_optimizer_state(place, life) ? Category::kOptimizerState : Category::kTemporaries;
       case Role::kModel:
-        return in_a_pass(life);
+        // A library's workspace is one old block among a line's activations.
+        return live.old_blocks > 2 && is_kept(life, live) ? Category::kOther : in_a_pass(life);
+      case Role::kPlain:
+        return plain(life, live);
       default:
-        return &life != &unseen ? plain(life, live_[place]) : Category::kOther;
+        return Category::kOther;
     }
   }
 
- private:
+  static bool is_kept(const PlaceLife& life, const LiveAtPlace& live) { return live.old * 2 > life.live; }
+
   bool is_optimizer_state(uint32_t place, const PlaceLife& life) const {
     if (life.active_steps != 0) return !life.in_loop || life.carried != 0;
     // In its first update, nothing has been freed yet. PyTorch's update functions make state only for SGD.
@@ -55,25 +70,30 @@ class Sorter {
     return life.passing <= life.live && (!updates || function.ends_with("_sgd"));
   }
 
+  bool has_steps() const { return lifetimes_.steps.current().number != 0; }
+
   Category in_a_pass(const PlaceLife& life) const {
-    const bool passing = lifetimes_.saw_backward && life.saved * 4 < life.passing;
-    return passing ? Category::kTemporaries : Category::kActivations;
+    if (life.rises >= kFewestRises && !life.met_backward) return Category::kOther;
+    const bool trains = life.met_backward && (life.in_loop || !has_steps() || life.role != Role::kModel);
+    return trains && life.saved * 4 < life.passing ? Category::kTemporaries : Category::kActivations;
   }
 
   Category plain(const PlaceLife& life, const LiveAtPlace& live) const {
-    const bool has_steps = lifetimes_.steps.current().number != 0;
-    const bool set_up = has_steps ? life.first_step == 0 && !life.in_loop : life.order < model_began_;
+    const bool set_up = has_steps() ? life.first_step == 0 && !life.in_loop : life.order < model_began_;
     if (set_up && live.like_gradients * 2 > life.live) return Category::kParameters;
-    if (live.old * 2 > life.live) return Category::kOther;
-    if (set_up) return !has_steps && model_began_ == UINT64_MAX && life.saved != 0 ? in_a_pass(life) : Category::kOther;
-    if (lifetimes_.saw_backward) return life.saved + life.passing != 0 ? in_a_pass(life) : Category::kTemporaries;
-    return life.order > model_began_ ? Category::kActivations : Category::kTemporaries;
+    if (is_kept(life, live) || life.rises >= kFewestRises) return Category::kOther;
+    if (set_up)
+      return !has_steps() && model_began_ == UINT64_MAX && life.met_backward ? in_a_pass(life) : Category::kOther;
+    if (life.met_backward) return life.in_loop || life.carried == 0 ? in_a_pass(life) : Category::kOther;
+    if (life.order > new_model_began_) return Category::kActivations;
+    return life.in_loop ? Category::kTemporaries : Category::kOther;
   }
 
   const Lifetimes& lifetimes_;
   const Places& places_;
   std::vector<LiveAtPlace> live_;
   uint64_t model_began_ = UINT64_MAX;
+  uint64_t new_model_began_ = UINT64_MAX;  // since the last backward pass
 };
 
 }  // namespace
@@ -97,7 +117,7 @@ Categories find_categories(const Lifetimes& lifetimes, Places& places) {
 
 bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const Loop& loop) {
   const uint64_t turns = lifetimes.steps.current().number;
-  if (lifetimes.saw_backward || census.runs() != 0) return false;
+  if (lifetimes.saw_backward || census.runs() != 0 || turns < kFewestLayers) return false;
   const std::vector<PlaceCount>& counts = census.heap(loop.heap).places;
   for (uint32_t place = 0; place < counts.size(); ++place) {
     const bool has_layers_inside = census.places()[place].role == Role::kModel && counts[place].visits >= 2 * turns;
@@ -112,7 +132,8 @@ bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const L
     before_loop += block.bytes;
   }
   const auto is_weight = [&](uint64_t bytes) {
-    return count_by_size[bytes] >= turns && count_by_size[bytes] * bytes * 10 >= before_loop;
+    return bytes >= kSmallestWeight && count_by_size[bytes] >= turns &&
+           count_by_size[bytes] * bytes * 10 >= before_loop;
   };
   bool found = false;
   for (const Survivor& block : lifetimes.survivors) {
@@ -124,6 +145,7 @@ bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const L
 
   for (PlaceLife& life : lifetimes.places) {
     if (std::exchange(life.in_loop, false)) life.role = Role::kModel;
+    life.rises = 0;
   }
   for (Survivor& block : lifetimes.survivors) block.step = 0;
   lifetimes.steps = {};

@@ -23,6 +23,16 @@ constexpr Rule kForFailures[] = {
     rules::dataset_on_gpu,   rules::pinned_host,
 };
 
+// Where the first is found, the second is only another name for it.
+constexpr std::pair<std::string_view, std::string_view> kSameBytes[] = {
+    {"reference_cycle", "leak"},       {"outlier_batch", "activations"},  {"evaluation_spike", "activations"},
+    {"private_pool", "fragmentation"}, {"dataset_on_gpu", "huge_tensor"}, {"workspace", "huge_tensor"},
+    {"leak", "huge_tensor"},           {"growing_cache", "huge_tensor"}};
+
+auto find(std::vector<Suspect>& suspects, std::string_view pattern) {
+  return std::ranges::find_if(suspects, [&](const Suspect& one) { return one.finding.pattern == pattern; });
+}
+
 Census take_census(const History& history) {
   Census census(*history.catalog);
   trace::Chunk chunk;
@@ -67,6 +77,17 @@ bool has_every_step(const History& history, const Census& census, const Lifetime
   return !thinned && !inherits && history.lost_events == 0 && census.places().catalog().process.attach_unix_us() == 0;
 }
 
+// What follows the loop would otherwise count as a part of its last step.
+bool failed_in_loop(const Lifetimes& lifetimes, const std::optional<Survivor>& request) {
+  const uint64_t step = lifetimes.steps.current().number;
+  const bool runs_another_model = std::ranges::any_of(lifetimes.places, [&](const PlaceLife& life) {
+    return life.role == Role::kModel && life.first_step == step && !life.in_loop;
+  });
+  if (!request || runs_another_model) return false;
+  const PlaceLife& life = lifetimes.places[request->place];
+  return life.in_loop || life.active_steps > 1 || life.role == Role::kBackward || life.role == Role::kOptimizer;
+}
+
 void sum_categories(const Scene& scene, Diagnosis& diagnosis) {
   std::array<uint64_t, kCategoryNames.size()> bytes{};
   for (const LiveBlock& live : live_blocks(scene.state, scene.device.device)) {
@@ -79,7 +100,7 @@ void sum_categories(const Scene& scene, Diagnosis& diagnosis) {
 
 // Where the arithmetic found a cause of its own, the bulk of the job's memory is beside the point.
 bool names_the_pattern(const Suspect& suspect, const Case& job) {
-  const bool large = rules::at_least(suspect.finding.bytes, 20, job.demand());
+  const bool large = rules::at_least(suspect.finding.bytes, 20, job.pool_size());
   switch (job.cause()) {
     case Cause::kCapacity:
       return suspect.weight >= Weight::kBulk;
@@ -101,9 +122,11 @@ std::vector<Suspect> find_suspects(const Case& job) {
   };
   if (!job.failed() || job.report().verdict.out_of_memory) apply(kForAnyJob);
   if (job.failed() && job.report().verdict.out_of_memory) apply(kForFailures);
-  // What the collector frees in the end is no leak.
-  if (std::ranges::any_of(suspects, [](const Suspect& one) { return one.finding.pattern == "reference_cycle"; })) {
-    std::erase_if(suspects, [](const Suspect& one) { return one.finding.pattern == "leak"; });
+  for (const auto& [better, worse] : kSameBytes) {
+    const auto kept = find(suspects, better);
+    const auto other = find(suspects, worse);
+    if (kept == suspects.end() || other == suspects.end() || other->restates == job.cause()) continue;
+    if (rules::at_least(kept->finding.bytes, 30, other->finding.bytes)) suspects.erase(other);
   }
   std::ranges::stable_sort(suspects, std::greater(), [&](const Suspect& one) {
     const bool leads = names_the_pattern(one, job);
@@ -136,7 +159,7 @@ void add_to_verdict(std::vector<Suspect>& suspects, const Case& job, Verdict& ve
   verdict.fixes.insert(verdict.fixes.end(), best.fixes.begin(), best.fixes.end());
 
   // Where a few blocks are most of the bulk, they are the place to start.
-  const auto huge = std::ranges::find(suspects, "huge_tensor", [](const Suspect& one) { return one.finding.pattern; });
+  const auto huge = find(suspects, "huge_tensor");
   if (verdict.pattern == "activations" && huge != suspects.end()) {
     huge->finding.in_verdict = true;
     verdict.evidence.insert(verdict.evidence.begin(), huge->finding.summary);
@@ -160,14 +183,15 @@ void diagnose(const Scene& scene, Report& report) {
   sum_categories(scene, *diagnosis);
   const uint64_t step = lifetimes.steps.current().number;
   if (request) request->step = step;
-  const bool numbered = loop && loop->exact && step != 0;
+  const bool numbered = loop && loop->exact && step > 1;
   if (numbered) {
     diagnosis->steps = lifetimes.steps.all();
     diagnosis->step_count = step;
-    if (report.failure && has_every_step(scene.history, census, lifetimes)) diagnosis->failed_step = step;
+    if (report.failure && failed_in_loop(lifetimes, request) && has_every_step(scene.history, census, lifetimes))
+      diagnosis->failed_step = step;
   }
 
-  const Case job(scene, report, std::move(lifetimes), diagnosis->categories, request, loop ? &*loop : nullptr);
+  const Case job(scene, census, report, std::move(lifetimes), diagnosis->categories, request, loop ? &*loop : nullptr);
   std::vector<Suspect> suspects = find_suspects(job);
   add_to_verdict(suspects, job, report.verdict);
   for (Suspect& suspect : suspects) {

@@ -72,17 +72,23 @@ class Follower {
   Lifetimes finish() && {
     end_burst();
     result_.places.resize(places_.size());
+    bool has_weights = false;
     for (uint32_t place = 0; place < result_.places.size(); ++place) {
       PlaceLife& life = catch_up(result_.places[place]);
       life.role = places_[place].role;
       life.in_loop = loop_ != nullptr && loop_->has(place);
+      life.met_backward = life.order != 0 && life.order <= seen_by_last_backward_;
+      has_weights |= life.role == Role::kWeights && life.live != 0;
     }
     for (size_t id = 0; id < heaps_.size(); ++id) {
       for (const auto& [address, block] : heaps_[id].blocks) {
         result_.survivors.push_back({address, block.bytes, block.step, block.site, block.tensor, block.place,
                                      static_cast<uint16_t>(id), heaps_[id].main});
         if (block.backward_mark != backward_mark_) result_.places[block.place].saved += block.bytes;
-        if (places_[block.place].role == Role::kBackward) result_.gradient_sizes.insert(block.bytes);
+        // In the middle of a backward pass its temporaries are live too, which is a risk to take only for want of
+        // better.
+        if (places_[block.place].role == Role::kBackward && (!in_backward_ || !has_weights))
+          result_.gradient_sizes.insert(block.bytes);
       }
     }
     std::ranges::sort(result_.survivors, {},
@@ -156,6 +162,7 @@ class Follower {
     }
     in_backward_ = place.role == Role::kBackward;
     backward_mark_ += in_backward_;
+    if (in_backward_) seen_by_last_backward_ = places_seen_;
     last_place_ = placed.place;
 
     insert(heap, event.address, born(event, placed.place, step()));
@@ -212,6 +219,7 @@ class Follower {
   uint64_t live_ = 0;
   uint64_t step_began_ = 0;
   uint64_t places_seen_ = 0;
+  uint64_t seen_by_last_backward_ = 0;
   uint32_t last_place_ = 0;
   uint32_t backward_mark_ = 0;  // changes with every allocation of a backward pass
   bool in_backward_ = false;

@@ -35,6 +35,8 @@ struct PlaceLife {
   uint32_t tensor_now = 0;
   uint32_t tensor_before = 0;
 
+  bool met_backward = false;  // a backward pass came after its first allocation
+
   // Bytes by their fate.
   uint64_t saved = 0;     // lived into a backward pass
   uint64_t passing = 0;   // freed before the next one
@@ -50,6 +52,9 @@ struct PlaceLife {
 
   uint64_t step = 0;  // that the figures above are up to
 };
+
+// Batches of random sizes rise this often in a row once in millions of steps.
+inline constexpr uint64_t kFewestRises = 10;
 
 // Old blocks of several steps, freed with no allocation in between.
 struct Burst {

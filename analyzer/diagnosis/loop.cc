@@ -89,7 +89,8 @@ class LoopFinder {
     }
     std::vector<uint64_t> rounds;
     const auto is_recent = [&](const PlaceCount& count) {
-      return count.rounds > 1 && count.last_round + 2 * (heap_.backward_passes / count.rounds) > last_round;
+      return count.rounds > 1 &&
+             count.last_round + 2 * std::max<uint64_t>(heap_.backward_passes / count.rounds, 1) > last_round;
     };
     for (const uint32_t place : seen_) {
       const PlaceCount& count = heap_.places[place];

@@ -38,12 +38,13 @@ Result activations(const Case& job) {
   const auto belongs = [&](const Survivor& block) {
     const Category category = job.category(block);
     const Role role = job.life(block).role;
-    return block.main && (category == Category::kActivations ||
-                          (category == Category::kTemporaries && (role == Role::kModel || role == Role::kBackward)));
+    return block.main && block.step + 1 >= job.step() &&
+           (category == Category::kActivations ||
+            (category == Category::kTemporaries && (role == Role::kModel || role == Role::kBackward)));
   };
   const Blame blame = job.blame(belongs);
   const uint64_t wanted = belongs(job.request()) ? job.request().bytes : 0;
-  if (blame.count == 0 || !at_least(blame.bytes + wanted, 20, job.demand())) return std::nullopt;
+  if (!at_least(blame.bytes, 5, job.demand()) || !at_least(blame.bytes + wanted, 20, job.demand())) return std::nullopt;
 
   Finding finding{"activations", "activations", blame.bytes + wanted, {}, blame.line};
   finding.summary = fmt::format("One batch's intermediate results take {}", job.share(blame.bytes));

@@ -36,6 +36,7 @@ void advise(const Case& job, const Survivor& block, Finding& finding) {
 }  // namespace
 
 Result huge_tensor(const Case& job) {
+  if (job.device().device == kHost) return std::nullopt;
   const Survivor& request = job.request();
   const bool oversized = job.cause() == Cause::kOversizedRequest;
   std::map<uint64_t, uint64_t> counts{{request.bytes, 1}};
@@ -46,9 +47,10 @@ Result huge_tensor(const Case& job) {
                                          });
   // An input that lists few blocks, such as a log, cannot show that these stand out.
   const uint64_t whole = std::max(job.demand(), job.row(RowKind::kLiveTensors) + request.bytes);
-  if (!oversized &&
-      (count > kMostBlocks || !at_least(size * count, 50, whole) ||
-       !at_least(size * count, 30, job.capacity().value_or(job.device().total_bytes)) || whole == request.bytes)) {
+  const uint64_t card =
+      job.cause() == Cause::kCapacity ? job.pool_size() : std::max(job.device().total_bytes, job.pool_size());
+  if (!oversized && (count > kMostBlocks || !at_least(size * count, 50, whole) || !at_least(size * count, 30, card) ||
+                     whole == request.bytes)) {
     return std::nullopt;
   }
   const Blame blame = job.blame_with_request([&](const Survivor& block) { return block.main && block.bytes == size; });

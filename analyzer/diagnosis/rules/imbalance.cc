@@ -9,8 +9,8 @@ Result imbalance(const Case& job) {
   const DeviceReport& device = job.device();
   std::vector<const DeviceReport*> peers;
   for (const DeviceReport& other : job.report().devices) {
-    // A GPU that was merely touched, or only reserved, has no share of the work.
-    const bool works = at_least(other.main().peak.requested, 2, job.demand());
+    // A GPU that was merely touched, or that the first batch has yet to reach, shows nothing of its share.
+    const bool works = at_least(other.main().peak.requested, 2, job.demand()) && job.has_computed(other.device);
     if (other.device != device.device && works) peers.push_back(&other);
   }
   if (peers.empty() || device.device == kHost) return std::nullopt;

@@ -8,8 +8,6 @@ namespace {
 
 constexpr uint64_t kFewestBirths = 3;
 constexpr uint64_t kFewestBirthsToWarn = 5;
-// Batches of random sizes rise this often in a row once in millions of steps.
-constexpr uint64_t kFewestRises = 10;
 constexpr uint64_t kMostStepsLeftToWarn = 1'000'000;
 
 struct Growing {
@@ -134,7 +132,7 @@ Result leak(const Case& job) {
     const uint64_t peak = std::max(steps.previous().peak + growth.bytes_per_step, steps.current().peak);
     growth.steps_left = (*capacity - std::min(*capacity, peak)) / growth.bytes_per_step;
   }
-  const uint64_t whole = job.demand() + (blame.largest.main ? 0 : blame.bytes);
+  const uint64_t whole = job.pool_size() + (blame.largest.main ? 0 : blame.bytes);
   if (job.failed() ? !at_least(blame.bytes, 2, whole) : !deserves_warning(job, blame, growth)) return std::nullopt;
 
   const bool cache = is_cache(job.where(blame.largest)) && !job.lifetimes().saw_backward;

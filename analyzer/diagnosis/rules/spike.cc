@@ -18,14 +18,19 @@ bool is_checkpoint(const Attribution& where) {
 Result spike(const Case& job) {
   const auto is_rare = [&](const Survivor& block) {
     const PlaceLife& life = job.life(block);
-    return block.main && block.step == job.step() && !life.in_loop && life.active_steps * 4 < job.step() &&
+    // What it left behind may also be what fails the next step. The first step's is set-up.
+    const bool recent = block.step == job.step() || (block.step + 1 == job.step() && block.step > 1);
+    return block.main && recent && !life.in_loop && (life.active_steps <= 1 || life.active_steps * 4 < job.step()) &&
            life.role != Role::kOptimizer && life.role != Role::kBackward;
   };
-  if (job.step() < 2 || !is_rare(job.request())) return std::nullopt;
+  if (job.step() < 2) return std::nullopt;
   const Blame blame = job.blame_with_request(is_rare);
   const Blame steady =
       job.blame([&](const Survivor& block) { return block.step == job.step() && job.life(block).in_loop; });
-  if (blame.bytes < steady.bytes || !at_least(blame.bytes, 10, job.demand())) return std::nullopt;
+  // A pass that reached its backward half was training, wherever it was called from.
+  const bool trained = job.life(blame.largest).role == Role::kModel && job.life(blame.largest).met_backward &&
+                       job.life(blame.largest).saved != 0 && job.life(blame.largest).first_step == job.step();
+  if (trained || blame.bytes < steady.bytes || !at_least(blame.bytes, 10, job.demand())) return std::nullopt;
 
   const Attribution where = job.where(blame.largest);
   const bool in_model = job.life(blame.largest).role == Role::kModel;

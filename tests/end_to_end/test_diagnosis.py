@@ -1,0 +1,161 @@
+"""Planted causes get their pattern and line, and healthy jobs get none."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from harness import JOBS, MIB, line_of, preload, report, simulator_only
+
+TORCH_JOB = JOBS / "torch_causes.py"
+
+
+@dataclass
+class Planted:
+    cause: str
+    pattern: str | None
+    line: str | None = None  # the comment on the guilty line
+    finding: str | None = None  # the first one, where it is not the pattern
+    step: int | None = None
+    fix: str = ""
+
+
+TORCH_CAUSES = {
+    "survived_refusal": Planted("none", None, finding="survived_refusal"),
+    "configured_limit": Planted("configured_limit", None, finding="configured_limit"),
+    "other_process": Planted("other_process", None, finding="other_process"),
+    "stray_contexts": Planted("other_process", "stray_contexts", fix="torch.cuda.set_device"),
+    "starved_library": Planted("outside_allocator", None, finding="starved_library"),
+    "library_overhead": Planted("outside_allocator", None, finding="library_overhead"),
+    "huge_tensor": Planted("capacity", "huge_tensor", "pairwise", fix="slice"),
+    "activations": Planted("capacity", "activations", "widest", fix="checkpoint("),
+    "model_state": Planted("capacity", "model_state", fix="fully_shard"),
+    "fragmentation": Planted("fragmentation", None, finding="fragmentation"),
+    "leak": Planted("capacity", "leak", "leaks", step=54, fix=".cpu()"),
+    "reference_cycle": Planted("capacity", "reference_cycle", "cycles", fix="gc.collect"),
+    "outlier_batch": Planted("capacity", "outlier_batch", step=7, fix="Cap the length"),
+    "evaluation_spike": Planted("capacity", "evaluation_spike", "widest", fix="smaller batch"),
+    "deferred_frees": Planted("capacity", "deferred_frees", "shared", fix="record_stream"),
+    "private_pool": Planted("fragmentation", "private_pool", fix="share one pool"),
+    "workspace": Planted("capacity", "workspace", "multiplies", fix="CUBLAS_WORKSPACE_CONFIG"),
+    "imbalance": Planted("capacity", "imbalance", "gathers"),
+    "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="DataLoader"),
+    "pinned_host": Planted("pinned_host", None, finding="pinned_host"),
+    # Other forms of them.
+    "leak_of_graphs": Planted("capacity", "leak", fix="loss.item()"),
+    "leak_every_third_step": Planted("fragmentation", "leak", "leaks"),
+    "leak_in_inference": Planted("capacity", "leak", "head"),
+    "leak_by_concatenation": Planted("fragmentation", "leak", "joins", fix="join them once"),
+    "leak_so_far": Planted("none", "leak", "leaks"),
+    "growing_cache": Planted("capacity", "growing_cache", fix="fewer tokens"),
+    "checkpoint_spike": Planted("capacity", "checkpoint_spike", "copies", step=5),
+    "activations_of_plain_layers": Planted("capacity", "activations"),
+    "activations_after_warm_up": Planted("capacity", "activations", "widest"),
+    "activations_in_backward": Planted("capacity", "activations"),
+    "model_too_large_to_build": Planted("capacity", "model_state", fix="smaller type"),
+    "model_state_after_accumulation": Planted("capacity", "model_state", step=4),
+}
+
+# With the number of steps that each takes.
+TORCH_HEALTHY = {
+    "plain_training": 12,
+    "gradient_accumulation": 24,
+    "checkpointing": 12,
+    "varying_lengths": 40,
+    "rising_lengths": 24,
+    "cache_by_concatenation": 60,
+    "cache_by_appending": 90,
+    "warm_up": 30,
+    "evaluation_passes": 20,
+    "bounded_history": 30,
+    "cleared_every_epoch": 38,
+    "logged_losses": 30,
+    "loaded_in_a_loop": None,
+    "recurrent": 6,
+    "two_networks": 12,
+}
+
+
+def record_all(folder, python, job, scenarios):
+    """Gives a function from a scenario's name to its report, which covers the processes that it started."""
+    recording = preload(folder, python, job, *scenarios, simulator=("--gpus", "2", "--pinned", "256M"))
+    assert recording.result.returncode == 0, recording.result.stderr
+    pids = {name: pid for name, pid, _ in map(str.split, recording.result.stdout.splitlines())}
+
+    def report_of(name):
+        siblings = recording.folder.glob("*.rank[1-9].*.whyoom") if name == "stray_contexts" else []
+        return report(*recording.folder.glob(f"*.{pids[name]}.whyoom"), *siblings)
+
+    return report_of
+
+
+@pytest.fixture(scope="module")
+def torch_report(torch, tmp_path_factory):
+    return record_all(tmp_path_factory.mktemp("causes"), torch, TORCH_JOB, [*TORCH_CAUSES, *TORCH_HEALTHY])
+
+
+def check_planted(result, planted, job):
+    verdict, diagnosis = result["verdict"], result["diagnosis"]
+    assert (verdict["cause"], verdict["pattern"]) == (planted.cause, planted.pattern), verdict
+    best = diagnosis["findings"][0]
+    assert best["pattern"] == (planted.finding or planted.pattern)
+    assert best["bytes"] > 0
+    if planted.line:
+        assert (best["line"]["file"], best["line"]["line"]) == (str(job), line_of(job, planted.line))
+    if planted.step:
+        assert diagnosis["failed_step"] == planted.step
+    assert planted.fix in " ".join(verdict["fixes"])
+
+
+def check_healthy(result, steps):
+    assert (result["verdict"]["cause"], result["verdict"]["pattern"]) == ("none", None)
+    diagnosis = result["diagnosis"]
+    assert (diagnosis["findings"], diagnosis["growth"], diagnosis["step_count"]) == ([], None, steps)
+
+
+@simulator_only
+@pytest.mark.parametrize("name", TORCH_CAUSES)
+def test_a_planted_cause_is_named(torch_report, name):
+    check_planted(torch_report(name), TORCH_CAUSES[name], TORCH_JOB)
+
+
+@simulator_only
+@pytest.mark.parametrize("name", TORCH_HEALTHY)
+def test_a_healthy_job_raises_nothing(torch_report, name):
+    check_healthy(torch_report(name), TORCH_HEALTHY[name])
+
+
+@simulator_only
+def test_a_short_run_foretells_the_step_that_fails(torch_report):
+    short, full = torch_report("leak_so_far")["diagnosis"], torch_report("leak")["diagnosis"]
+    assert short["growth"]["bytes_per_step"] == full["growth"]["bytes_per_step"] == 16 * MIB
+    # The forecast leaves out holes, so it is the latest that the failure can come.
+    foretold = short["step_count"] + short["growth"]["steps_left"] + 1
+    assert full["failed_step"] <= foretold <= full["failed_step"] + 2
+
+
+@simulator_only
+def test_categories_match_the_model(torch_report):
+    width, vocabulary, layers = 1024, 2048, 9
+    parameters = 4 * (2 * vocabulary * width + vocabulary + layers * (8 * width * width + 7 * width))
+    result = torch_report("model_state")
+    categories = result["diagnosis"]["categories"]
+    assert categories["parameters"] == categories["gradients"] == parameters
+    assert parameters < categories["optimizer_state"] < 2 * parameters
+    (live,) = (row["bytes"] for row in result["devices"][0]["ledger"] if row["name"] == "live tensors")
+    assert sum(categories.values()) == live
+
+
+def test_recordings_from_hardware_get_their_cause_pattern_and_line(cases):
+    truths = sorted((cases / "h100").glob("*.json"))
+    assert truths
+    for path in truths:
+        truth = json.loads(path.read_text())
+        inputs = [Path(str(path).removesuffix("json") + ending) for ending in ("pickle.xz", "log")]
+        result = report(*filter(Path.exists, inputs))
+        verdict = result["verdict"]
+        assert (verdict["cause"], verdict["pattern"]) == (truth["cause"], truth["pattern"]), path.name
+        if truth["holder_line"]:
+            assert truth["holder_line"] in [frame["line"] for frame in result["holders"][0]["frames"]], path.name
+        if not truth["fatal"]:
+            assert {finding["pattern"] for finding in result["diagnosis"]["findings"]} <= {"survived_refusal"}
