@@ -1,7 +1,23 @@
 #include "viewer/sections/remedies.h"
 
+#include "analyzer/fixes/remedies.h"
+#include "viewer/whatif.h"
+
 namespace whyoom {
 
-void add_remedies(nlohmann::ordered_json&, const Report&) {}
+void add_remedies(Json& json, const Report& report) {
+  Json& section = json["remedies"];
+  if (!report.remedies) return;
+  Json fixes = Json::array();
+  for (const Remedy& fix : report.remedies->fixes) {
+    fixes.push_back({{"text", fix.text},
+                     {"environment", fix.environment},
+                     {"limit_bytes", to_json(fix.limit)},
+                     {"replay", to_json(fix.replay)}});
+  }
+  section = {{"fixes", fixes},
+             {"trials", to_json(report.remedies->trials)},
+             {"not_replayed", to_json(report.remedies->not_replayed)}};
+}
 
 }  // namespace whyoom

@@ -1,0 +1,128 @@
+// The BFC allocator of TensorFlow and JAX. A partitioned one serves two ends of one region, with a gap between them.
+#include <algorithm>
+#include <utility>
+
+#include "analyzer/whatif/pool_model.h"
+
+namespace whyoom {
+namespace {
+
+constexpr uint64_t kGrain = 256;
+constexpr uint64_t kMostPadding = 128 * kMiB;
+constexpr float kBackOff = 0.9F;
+
+enum : uint32_t { kLower = 0, kUpper = kUpperLane, kGap = 2 };
+
+class BfcModel final : public PoolModel {
+ public:
+  void adopt(const Layout& layout) override {
+    std::vector<Id> regions;
+    for (const Layout::Piece& piece : layout.segments) {
+      regions.push_back(add_segment(piece.address, piece.size, kLower));
+      next_region_ = std::max(next_region_, 2 * piece.size);
+    }
+    next_is_guessed_ = true;
+    adopt_blocks(layout, regions);
+    if (!is_partitioned()) return;
+    for (const Entry& entry : std::vector(shelf(kLower).begin(), shelf(kLower).end())) {
+      unshelve(entry.id);
+      take_back(entry.id);
+    }
+  }
+
+  uint64_t largest_request(uint32_t /*lane*/, uint64_t room) const override {
+    const uint64_t most = std::min(room, config_.limit);
+    uint64_t largest = (most - std::min(most, reserved_ - collectable())) / kGrain * kGrain;
+    for (const uint32_t index : {kLower, kGap}) {
+      if (!shelf(index).empty()) largest = std::max(largest, shelf(index).rbegin()->size);
+    }
+    return largest;
+  }
+
+ private:
+  bool is_partitioned() const { return config_.partitions && !config_.grows; }
+  uint64_t below_limit() const { return (config_.limit - std::min(config_.limit, reserved_)) / kGrain * kGrain; }
+
+  Id place(const PoolStep& step, uint64_t bytes, uint64_t room) override {
+    const uint64_t size = round_up(std::max<uint64_t>(bytes, 1), kGrain);
+    const uint32_t end = is_partitioned() ? step.lane : kLower;
+    Id id = find_free(end, size);
+    if (id == 0) id = find_free(kGap, size);
+    if (id == 0) id = extend(size, step, room);
+    if (id == 0 && collect_garbage(size)) id = extend(size, step, room);
+    if (id == 0) return 0;
+
+    const uint64_t rest = spans_[id].size - size;
+    // Releases differ on whether a small remainder of the gap stays free.
+    const bool exact = spans_[id].shelf == kGap && !(follows_ && step.answer.size == spans_[id].size);
+    if (rest != 0 && (exact || rest >= size || rest >= kMostPadding)) {
+      shelve(end == kUpper ? std::exchange(id, cut(id, rest)) : cut(id, size));
+    }
+    spans_[id].shelf = end;
+    return id;
+  }
+
+  void take_back(Id id) override {
+    absorb_free_neighbours(id);
+    Span& span = spans_[id];
+    const bool between_ends = (span.before == 0 || spans_[span.before].shelf == kLower) &&
+                              (span.after == 0 || spans_[span.after].shelf == kUpper);
+    if (is_partitioned() && between_ends) span.shelf = kGap;
+    shelve(id);
+  }
+
+  Id find_free(uint32_t index, uint64_t size) {
+    Shelf& idle = shelf(index);
+    const auto best = idle.lower_bound({size, 0, 0, 0});
+    if (best == idle.end()) return 0;
+    const Id id = best->id;
+    idle.erase(best);
+    return id;
+  }
+
+  Id extend(uint64_t size, const PoolStep& step, uint64_t room) {
+    if (size > below_limit()) return 0;
+    if (next_region_ == 0) {
+      next_region_ = round_up(config_.grows ? std::min(config_.first_region, config_.limit) : config_.limit, kGrain);
+    }
+    if (follows_ && step.answer.granted > reserved_ && std::exchange(next_is_guessed_, false)) {
+      next_region_ = step.answer.granted - reserved_;
+    }
+    const bool doubled = size > next_region_;
+    while (size > next_region_) next_region_ *= 2;
+    uint64_t region = std::min(next_region_, below_limit());
+    while (reserved_ + region > room) {
+      region =
+          std::min(round_up(static_cast<uint64_t>(static_cast<float>(region) * kBackOff), kGrain), region - kGrain);
+      if (region < size) return 0;
+    }
+    if (!doubled) next_region_ = std::min(2 * next_region_, kUnlimited);
+    return add_segment(step.answer.segment, region, is_partitioned() ? kGap : kLower);
+  }
+
+  uint64_t collectable() const {
+    uint64_t bytes = 0;
+    if (!config_.collects) return bytes;
+    for (const Entry& entry : shelf(kLower)) bytes += is_whole(entry.id) ? entry.size : 0;
+    return bytes;
+  }
+
+  bool collect_garbage(uint64_t size) {
+    const uint64_t idle = collectable();
+    if (idle == 0 || size > below_limit() + idle) return false;
+    ++retries_;
+    for (const Entry& entry : std::vector(shelf(kLower).begin(), shelf(kLower).end())) {
+      if (is_whole(entry.id)) release_segment(entry.id);
+    }
+    return true;
+  }
+
+  uint64_t next_region_ = 0;
+  bool next_is_guessed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<PoolModel> make_bfc_model() { return std::make_unique<BfcModel>(); }
+
+}  // namespace whyoom

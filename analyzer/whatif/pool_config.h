@@ -1,0 +1,56 @@
+// The settings that decide where a pool puts its blocks, and their spellings.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/units.h"
+
+namespace whyoom {
+
+inline constexpr uint64_t kUnlimited = uint64_t{1} << 62;
+
+enum class PoolFamily { kTorch, kBfc };
+
+struct PoolConfig {
+  PoolFamily family = PoolFamily::kTorch;
+  uint64_t card_bytes = 0;  // 0: unknown
+  uint64_t limit = kUnlimited;
+
+  // PyTorch
+  bool expandable = false;
+  uint64_t max_split = kUnlimited;
+  uint64_t unsplit_slack = 20 * kMiB;
+  uint64_t large_segment = 20 * kMiB;
+  double collection_threshold = 0;
+  std::array<uint64_t, 16> divisions{};  // for sizes from 1 MiB, 2 MiB, 4 MiB, ...
+  bool oldest_first = false;             // among equal free blocks; else the lowest address
+
+  // BFC
+  bool grows = false;
+  bool collects = false;
+  bool partitions = false;  // unless it grows
+  uint64_t first_region = 2 * kMiB;
+};
+
+struct SettingWord {
+  std::string key;
+  std::string value;
+};
+
+// "a:1,b:[2:3,4:5]" or "A=1,B=2". Throws InputError.
+std::vector<SettingWord> split_settings(std::string_view text);
+
+// Sets what `text` names, and leaves the rest. Throws InputError for what the framework would refuse or ignore.
+void apply_settings(PoolConfig& config, std::string_view text);
+
+// Does what PyTorch did with a string that it accepted, which may be from a newer version than the model.
+void apply_recorded_settings(PoolConfig& config, std::string_view text);
+
+// Back to PyTorch's defaults.
+void clear_settings(PoolConfig& config);
+void clear_setting(PoolConfig& config, std::string_view key);
+
+}  // namespace whyoom

@@ -1,0 +1,172 @@
+#include "analyzer/whatif/recorded_pool.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "analyzer/symbols/ownership.h"
+
+namespace whyoom {
+namespace {
+
+constexpr char kCudaVariable[] = "PYTORCH_CUDA_ALLOC_CONF";
+constexpr char kGeneralVariable[] = "PYTORCH_ALLOC_CONF";
+constexpr Version kReadsGeneralVariable{2, 9};
+constexpr Version kPrefersOldestBlock{2, 12};
+constexpr Version kStartsAtTwoMebibytes{2, 5};
+
+bool was_recorded(const Catalog& catalog) {
+  return catalog.imports.empty() || !catalog.process.recorder_version().empty();
+}
+
+uint16_t choose_heap(const History& history, const Replay& state, int device) {
+  const std::optional<RefusalAt>& fatal = history.refusals.fatal;
+  if (fatal && fatal->by_pool && fatal->device == device) return static_cast<uint16_t>(fatal->refusal.heap());
+  uint16_t largest = 0;
+  state.for_each_heap(device, [&](uint16_t id, const trace::Heap& heap, const HeapState&) {
+    if (is_pool(heap) && (largest == 0 || state.footprint(id) > state.footprint(largest))) largest = id;
+  });
+  return largest;
+}
+
+bool is_integrated(const Catalog& catalog, int device) {
+  const auto card = catalog.devices.find(device);
+  return card != catalog.devices.end() && card->second.integrated();
+}
+
+std::string find_obstacle(const RecordedPool& pool) {
+  const History& history = *pool.history;
+  const Catalog& catalog = *history.catalog;
+  const auto is_snapshot = [](const trace::Import& import) { return import.kind() == "snapshot"; };
+  if (!was_recorded(catalog) && std::ranges::none_of(catalog.imports, is_snapshot)) {
+    return fmt::format("a {} does not hold the job's requests; record the job with whyoom run",
+                       catalog.imports.front().kind());
+  }
+  if (pool.device == kHost) return "there is no model of pinned host memory";
+  if (pool.heap == 0) return fmt::format("no pool of PyTorch, TensorFlow or JAX is seen on GPU {}", pool.device);
+  if (is_driver(catalog.heaps[pool.heap]))
+    return "the driver places the blocks of cudaMallocAsync, and does not say how";
+  if (pool.framework != "pytorch" && !uses_bfc(pool.framework)) {
+    return fmt::format("there is no model of {}'s pool", framework_title(pool.framework));
+  }
+  if (history.lost_events != 0) return fmt::format("the trace lacks {}", format_count(history.lost_events, "event"));
+  if (pool.framework != "pytorch" && pool.config(history.last_time).limit == kUnlimited) {
+    return "the pool's limit was not recorded";
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<Version> framework_version(const Catalog& catalog, std::string_view framework) {
+  for (const trace::Framework& found : catalog.frameworks) {
+    if (found.name() != framework) continue;
+    const char* end = found.version().data() + found.version().size();
+    Version version;
+    const auto [dot, error] = std::from_chars(found.version().data(), end, version.first);
+    if (error == std::errc() && dot != end && std::from_chars(dot + 1, end, version.second).ec == std::errc()) {
+      return version;
+    }
+  }
+  return std::nullopt;
+}
+
+TorchSettings RecordedPool::torch_settings(uint64_t time) const {
+  std::optional<std::string> cuda;
+  std::optional<std::string> general;
+  TorchSettings settings{kCudaVariable, {}, {}};
+  for (const auto& [since, setting] : history->settings) {
+    if (setting.name() == kCudaVariable) cuda = setting.value();
+    if (setting.name() == kGeneralVariable) general = setting.value();
+    if (setting.name() == "allocator_settings" && since <= time) settings.calls.push_back(setting.value());
+  }
+  // PyTorch ignores the general variable when the other is set, even to nothing.
+  if (!cuda && general && (!version || *version >= kReadsGeneralVariable)) {
+    settings.variable = kGeneralVariable;
+    cuda = general;
+  }
+  // Only a recording tells a call from the environment.
+  if (!was_recorded(*history->catalog) && !settings.calls.empty()) cuda = settings.calls.back();
+  settings.in_variable = cuda.value_or("");
+  // PyTorch reads the variable through the same function.
+  const auto first_own = std::ranges::find_if(settings.calls, [&](const auto& text) { return text != cuda; });
+  settings.calls.erase(settings.calls.begin(), first_own);
+  return settings;
+}
+
+const trace::PoolPolicy* RecordedPool::policy(uint64_t time) const {
+  const trace::PoolPolicy* latest = nullptr;
+  for (const auto& [moment, note] : history->notes) {
+    if (!note.has_pool_policy() || note.pool_policy().heap() != heap) continue;
+    if (latest == nullptr || moment.time <= time) latest = &note.pool_policy();
+  }
+  return latest;
+}
+
+PoolConfig RecordedPool::config(uint64_t time) const {
+  PoolConfig config;
+  const auto card = history->catalog->devices.find(device);
+  if (card != history->catalog->devices.end()) config.card_bytes = card->second.total_bytes();
+  const trace::PoolPolicy* stated = policy(time);
+  if (framework == "pytorch") {
+    config.oldest_first = version && *version >= kPrefersOldestBlock;
+    const TorchSettings settings = torch_settings(time);
+    apply_recorded_settings(config, settings.in_variable);
+    for (const std::string& text : settings.calls) apply_recorded_settings(config, text);
+    const std::string fraction = fmt::format("memory_fraction[{}]", device);
+    for (const auto& [since, setting] : history->settings) {
+      if (since > time || setting.name() != fraction) continue;
+      PoolConfig capped{.card_bytes = config.card_bytes};
+      apply_recorded_settings(capped, "per_process_memory_fraction:" + setting.value());
+      config.limit = capped.limit;
+    }
+  } else {
+    const bool tensorflow = framework == "tensorflow";
+    config.family = PoolFamily::kBfc;
+    config.grows = stated != nullptr && stated->grows();
+    config.collects = stated != nullptr && stated->has_garbage_collection()
+                          ? stated->garbage_collection()
+                          : tensorflow && (!version || version->first >= 2);
+    config.partitions = (stated != nullptr && stated->partitioned()) ||
+                        (config.grows && !tensorflow && version && *version >= Version(0, 11));
+    if (tensorflow && version && *version < kStartsAtTwoMebibytes) config.first_region = kMiB;
+  }
+  if (stated != nullptr && stated->limit() != 0) config.limit = stated->limit();
+  if (config.limit == kUnlimited && failure != nullptr && failure->by_pool && failure->refusal.limit() != 0 &&
+      (!was_recorded(*history->catalog) || config.family == PoolFamily::kBfc)) {
+    config.limit = failure->refusal.limit();
+  }
+  return config;
+}
+
+std::vector<uint64_t> RecordedPool::change_times() const {
+  std::vector<uint64_t> times;
+  times.reserve(history->settings.size());
+  for (const TimedSetting& change : history->settings) times.push_back(change.time);
+  for (const auto& [moment, note] : history->notes) {
+    if (note.has_pool_policy() && note.pool_policy().heap() == heap) times.push_back(moment.time);
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+RecordedPool find_pool(const History& history, const Replay& state, int device) {
+  return describe_pool(history, device, choose_heap(history, state, device));
+}
+
+RecordedPool describe_pool(const History& history, int device, uint16_t heap) {
+  const Catalog& catalog = *history.catalog;
+  RecordedPool pool{.history = &history, .device = device, .heap = heap};
+  pool.framework = catalog.heaps[pool.heap].framework();
+  if (pool.framework.empty() && !catalog.frameworks.empty()) pool.framework = catalog.frameworks.front().name();
+  pool.version = framework_version(catalog, pool.framework);
+  const std::optional<RefusalAt>& fatal = history.refusals.fatal;
+  if (fatal && (fatal->device == device || (fatal->device == kHost && is_integrated(catalog, device)))) {
+    pool.failure = &*fatal;
+  }
+  pool.cannot_replay = find_obstacle(pool);
+  return pool;
+}
+
+}  // namespace whyoom
