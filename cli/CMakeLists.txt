@@ -1,5 +1,5 @@
 folder_sources(sources)
 add_executable(cli ${sources})
 target_compile_definitions(cli PRIVATE WHYOOM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(cli PRIVATE viewer)
+target_link_libraries(cli PRIVATE attach viewer)
 set_target_properties(cli PROPERTIES OUTPUT_NAME whyoom RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,9 +1,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cstring>
-#include <fstream>
 #include <iostream>
 #include <random>
 #include <set>
@@ -11,23 +8,20 @@
 #include "analyzer/analyze.h"
 #include "analyzer/inputs.h"
 #include "analyzer/seal.h"
+#include "attach/process.h"
+#include "cli/aftermath.h"
 #include "cli/command.h"
+#include "cli/environment.h"
 #include "cli/job.h"
 #include "cli/lib.h"
-#include "cli/output.h"
+#include "cli/recording_options.h"
 #include "trace_format/reader.h"
 #include "viewer/terminal.h"
-#include "viewer/text.h"
 
 namespace whyoom::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string environment(const char* name) {
-  const char* value = getenv(name);
-  return value != nullptr ? value : "";
-}
 
 void extend_list(const char* name, const std::string& item) {
   const std::string list = environment(name);
@@ -52,19 +46,6 @@ std::set<fs::path> traces_in(const fs::path& folder) {
   }
 }
 
-// A zombie has let go of its journal.
-bool is_running_here(const trace::Process& process) {
-  std::string state;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process.pid())), state);
-  return !state.empty() && state.substr(state.rfind(')') + 2, 1) != "Z";
-}
-
-bool is_this_host(const trace::Process& process) {
-  char host[256] = {};
-  gethostname(host, sizeof host - 1);
-  return process.host() == host;
-}
-
 std::vector<fs::path> finish_traces(const fs::path& folder, const std::set<fs::path>& older, const std::string& run_id,
                                     const FinishedJob& job) {
   std::vector<fs::path> traces;
@@ -74,7 +55,7 @@ std::vector<fs::path> finish_traces(const fs::path& folder, const std::set<fs::p
       const trace::Process process = TraceFile(path).process();
       if (process.run_id() != run_id) continue;
       traces.push_back(path);
-      if (is_this_host(process) && !is_running_here(process)) {
+      if (attach::has_ended_here(process.host(), static_cast<pid_t>(process.pid()))) {
         seal_trace(path, JobExit{job.status, job.signal, static_cast<pid_t>(process.pid()) != job.pid});
       }
     } catch (const std::exception& error) {
@@ -85,39 +66,28 @@ std::vector<fs::path> finish_traces(const fs::path& folder, const std::set<fs::p
   return traces;
 }
 
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::strchr("_./+-", letter) != nullptr;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text.starts_with('-') ? "./" + text : text;
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
-void print_verdict(const std::vector<fs::path>& traces) {
-  const Report report = analyze(traces, {});
-  const fs::path trace = fs::proximate(report.process.trace);
-  std::cerr << "\nwhyoom: " << render_verdict(report, style_for(STDERR_FILENO)) << "\nMore: whyoom report "
-            << inert(shell_word(trace)) << '\n';
-}
-
 class Run : public Command {
  public:
   Usage usage() override {
-    return {
-        "run",
-        "Record a job, and say why it ran out of memory if it fails",
-        {{"-o,--output", &output_, "DIR", "Folder for the traces (default: whyoom-traces)", false, {}, "WHYOOM_OUTPUT"},
-         {"--cupti", &cupti_, "", "Also record, through CUPTI, calls that pass no wrapper"}},
-        {"whyoom run -- python train.py --batch 64", "whyoom run -- torchrun --nproc-per-node 8 train.py"},
-        &command_};
+    return {"run",
+            "Record a job, and say why it ran out of memory if it fails",
+            {recording_.output(),
+             recording_.max_size(),
+             {"--cupti", &cupti_, "", "Also record, through CUPTI, calls that pass no wrapper"},
+             {"--modules", &modules_, "",
+              "Name PyTorch's nn.Module paths, and tie backward allocations to forward lines; costs more"},
+             {"--dormant", &dormant_, "",
+              "Keep only the live blocks, and write nothing until `whyoom attach` wakes the job"}},
+            {"whyoom run -- python train.py --batch 64", "whyoom run -- torchrun --nproc-per-node 8 train.py"},
+            &command_};
   }
   int run() override;
 
  private:
-  std::string output_ = "whyoom-traces";
+  RecordingOptions recording_;
   bool cupti_ = false;
+  bool modules_ = false;
+  bool dormant_ = false;
   std::vector<std::string> command_;
 };
 
@@ -126,19 +96,22 @@ const Registered<Run> registered;
 int Run::run() {
   if (command_.empty()) throw InputError("run needs a command, as in: whyoom run -- python train.py");
   if (command_[0].starts_with('-')) throw InputError("run has no option " + command_[0]);
-  const fs::path folder = fs::absolute(output_);
+  const fs::path folder = fs::absolute(recording_.folder());
+  setenv("WHYOOM_MAX_SIZE", std::to_string(recording_.max_bytes()).c_str(), 1);
   std::random_device random;
   const std::string run_id = fmt::format("{:08x}{:08x}", random(), random());
   preload_library();
   setenv("WHYOOM_OUTPUT", folder.c_str(), 1);
   setenv("WHYOOM_RUN_ID", run_id.c_str(), 1);
   if (cupti_) setenv("WHYOOM_CUPTI", "1", 1);
+  if (modules_) setenv("WHYOOM_MODULES", "1", 1);
+  if (dormant_) setenv("WHYOOM_DORMANT", "1", 1);
 
   const std::set<fs::path> older = traces_in(folder);
   const FinishedJob job = run_job(command_);
   try {
     const std::vector<fs::path> traces = finish_traces(folder, older, run_id, job);
-    if (!traces.empty() && (job.status != 0 || job.signal != 0)) print_verdict(traces);
+    if (!traces.empty() && (job.status != 0 || job.signal != 0)) print_verdict(analyze(traces, {}));
   } catch (const std::exception& error) {
     std::cerr << "whyoom: " << inert(error.what()) << '\n';
   }

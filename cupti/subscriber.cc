@@ -2,11 +2,15 @@
 
 #include <cupti_callbacks.h>
 #include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
+#include <filesystem>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "recorder/driver.h"
 #include "recorder/loader.h"
@@ -17,33 +21,37 @@ namespace {
 
 using recorder::bind;
 
-constexpr const char* kSonames[] = {"libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8"};
-
 struct Subscription {
   Listener listener;
   decltype(&cuptiUnsubscribe) unsubscribe = nullptr;
   CUpti_SubscriberHandle handle = nullptr;
 };
 
-constinit std::atomic<bool> tried{false};
 constinit std::atomic<bool> yielded{false};
+constinit std::atomic<pid_t> owner{0};
 constinit std::timed_mutex mutex;
 constinit Subscription* subscription = nullptr;
-constinit thread_local bool subscribing = false;  // CUPTI may call its own exported functions meanwhile
+// CUPTI may call its own exported functions meanwhile.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool subscribing = false;
 
-// The job's own copy comes first: a second one would not share its slot.
-void* load_library() {
-  for (const char* soname : kSonames) {
-    if (void* library = recorder::loaded_library(soname)) return library;
-  }
-  const char* home = getenv("CUDA_HOME");
-  const std::string toolkit = home != nullptr ? home : "/usr/local/cuda";
-  for (const std::string& directory : {std::string(), toolkit + "/lib64/", toolkit + "/extras/CUPTI/lib64/"}) {
-    for (const char* soname : kSonames) {
-      if (void* library = dlopen((directory + soname).c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
+// Wheels, conda and toolkits all keep CUPTI near the runtime. The job may load that copy later, by its name.
+void* load_beside_runtime() {
+  for (const auto& [runtime, soname] :
+       {std::pair("libcudart.so.13", kSonames[0]), std::pair("libcudart.so.12", kSonames[1]),
+        std::pair("libcudart.so.11.0", kSonames[2])}) {
+    link_map* map = nullptr;
+    void* loaded = recorder::loaded_library(runtime);
+    if (loaded == nullptr || dlinfo(loaded, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) continue;
+    const std::filesystem::path folder = std::filesystem::path(map->l_name).parent_path();
+    for (const char* place : {".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64", "../../../extras/CUPTI/lib64"}) {
+      if (void* library = dlopen((folder / place / soname).c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
     }
   }
   return nullptr;
+}
+
+const char* what_is_missing() {
+  return recorder::baseline_number() == 0 ? "calls that pass no wrapper" : "driver calls outside the frameworks' pools";
 }
 
 void note_code_load(const CUpti_ResourceData& resource) {
@@ -51,7 +59,7 @@ void note_code_load(const CUpti_ResourceData& resource) {
   recorder::guarded([&] {
     const std::optional<int> device = recorder::current_device();
     if (!device || module == nullptr) return;
-    recorder::observe_eventually(wire::Note::code_load, [&](Fields& load) {
+    recorder::observe(wire::Note::code_load, [&](Fields& load) {
       load.add_int32(wire::CodeLoad::device, *device);
       load.add_uint64(wire::CodeLoad::image_bytes, module->cubinSize);
     });
@@ -68,11 +76,10 @@ void CUPTIAPI on_callback(void* context, CUpti_CallbackDomain domain, CUpti_Call
   }
   const auto& call = *static_cast<const CUpti_CallbackData*>(data);
   if (call.callbackSite == CUPTI_API_ENTER) {
-    *call.correlationData = 0;
-    listener.on_entry(id, call.functionParams, *call.correlationData);
+    listener.on_entry(id, call.functionParams, call.correlationId);
   } else {
     listener.on_exit(id, call.functionParams, *static_cast<const CUresult*>(call.functionReturnValue),
-                     *call.correlationData);
+                     call.correlationId);
   }
 }
 
@@ -87,9 +94,12 @@ std::string try_subscribe(Listener listener) {
   recorder::clear_loader_error();
   if (!found) return "libcupti was not found";
 
+  owner = getpid();
   const std::lock_guard lock(mutex);
   if (yielded) return "the job's own profiler has it";
-  subscription = new Subscription(std::move(wanted));
+  // Never replaced: a callback from an earlier subscription may still be running.
+  if (subscription == nullptr) subscription = new Subscription{std::move(wanted.listener)};
+  subscription->unsubscribe = wanted.unsubscribe;
   const CUptiResult result = subscribe(&subscription->handle, on_callback, subscription);
   if (result != CUPTI_SUCCESS) {
     subscription->handle = nullptr;
@@ -107,29 +117,52 @@ std::string try_subscribe(Listener listener) {
   return {};
 }
 
+// Bounded, because the caller may hold the loader's lock.
+bool give_slot_back() {
+  const std::unique_lock lock(mutex, std::chrono::seconds(2));
+  if (!lock || subscription == nullptr || subscription->handle == nullptr) return false;
+  subscribing = true;
+  subscription->unsubscribe(std::exchange(subscription->handle, nullptr));
+  subscribing = false;
+  return true;
+}
+
 }  // namespace
 
-bool subscription_wanted() {
-  if (tried) return false;
-  const char* value = getenv("WHYOOM_CUPTI");
-  return value != nullptr && *value != 0 && std::string_view(value) != "0";
+// The job's own copy comes first: a second one would not share its slot.
+void* load_library() {
+  for (const char* soname : kSonames) {
+    if (void* library = recorder::loaded_library(soname)) return library;
+  }
+  if (void* library = load_beside_runtime()) return library;
+  const char* home = getenv("CUDA_HOME");
+  const std::string toolkit = home != nullptr ? home : "/usr/local/cuda";
+  for (const std::string& directory : {std::string(), toolkit + "/lib64/", toolkit + "/extras/CUPTI/lib64/"}) {
+    for (const char* soname : kSonames) {
+      if (void* library = dlopen((directory + soname).c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
+    }
+  }
+  return nullptr;
+}
+
+void warn_of_absence(const std::string& reason) {
+  recorder::warn_in_this_trace("CUPTI was not used (" + reason + "): " + what_is_missing() + " are missing.");
 }
 
 void subscribe(Listener listener) {
-  if (tried.exchange(true)) return;
   subscribing = true;
   const std::string problem = try_subscribe(std::move(listener));
   subscribing = false;
-  if (!problem.empty()) recorder::warn("CUPTI was not used (" + problem + "): calls that pass no wrapper are missing.");
+  if (!problem.empty()) warn_of_absence(problem);
 }
 
+void unsubscribe() { give_slot_back(); }
+
 void yield_slot() {
-  if (subscribing || yielded.exchange(true)) return;
-  // Bounded, because the caller may hold the loader's lock.
-  const std::unique_lock lock(mutex, std::chrono::seconds(2));
-  if (!lock || subscription == nullptr || subscription->handle == nullptr) return;
-  subscription->unsubscribe(subscription->handle);
-  recorder::warn("The job's own profiler took over CUPTI: later calls that pass no wrapper are missing.");
+  // A forked child's copy of the subscription is not its own.
+  if (subscribing || yielded.exchange(true) || owner != getpid() || !give_slot_back()) return;
+  recorder::warn_in_this_trace(std::string("The job's own profiler took over CUPTI: later ") + what_is_missing() +
+                               " are missing.");
 }
 
 }  // namespace whyoom::cupti

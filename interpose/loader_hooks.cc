@@ -1,4 +1,6 @@
 // dlsym hands out wrappers for the driver's memory calls. dlopen is left alone: a wrapper would break $ORIGIN.
+#include "interpose/loader_hooks.h"
+
 #include <dlfcn.h>
 
 #include "cupti/subscriber.h"
@@ -6,6 +8,7 @@
 #include "interpose/export.h"
 #include "interpose/frameworks/cupy/pool.h"
 #include "interpose/profiler_hooks.h"
+#include "interpose/redirect.h"
 #include "recorder/loader.h"
 #include "recorder/session.h"
 #include "recorder/stacks/modules.h"
@@ -15,6 +18,12 @@ namespace whyoom::interpose {
 namespace {
 
 using recorder::real_dlsym;
+
+using Dlclose = int (*)(void*);
+Dlclose real_dlclose() {
+  static constinit std::atomic<Dlclose> next{nullptr};
+  return next != nullptr ? next.load() : next = reinterpret_cast<Dlclose>(real_dlsym()(RTLD_NEXT, "dlclose"));
+}
 
 void* look_up_hooked(void* library, const char* name) {
   void* found = real_dlsym()(library, name);
@@ -50,13 +59,16 @@ const char* sanitizer_options() { return "verify_asan_link_order=0"; }
 
 WHYOOM_EXPORT(int, close_library, (void* library), "dlclose");
 int close_library(void* library) {
-  static constinit std::atomic<int (*)(void*)> real_dlclose{nullptr};
-  if (real_dlclose == nullptr) real_dlclose = reinterpret_cast<int (*)(void*)>(real_dlsym()(RTLD_NEXT, "dlclose"));
-  if (!recorder::recording()) return real_dlclose.load()(library);
+  if (!recorder::recording()) return real_dlclose()(library);
   const uint64_t unloaded = recorder::unload_count();
-  const int result = real_dlclose.load()(library);
+  const int result = real_dlclose()(library);
   if (recorder::unload_count() != unloaded) recorder::NativeMemo::invalidate_all();
   return result;
+}
+
+bool intercept_unloading() {
+  const Redirection function{reinterpret_cast<void*>(real_dlclose()), reinterpret_cast<void*>(close_library)};
+  return redirect_everywhere({&function, 1});
 }
 
 }  // namespace whyoom::interpose

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstring>
 #include <fstream>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,12 @@
 
 namespace whyoom::interpose {
 namespace {
+
+// The two processors' numbers do not collide.
+bool is_import(uint64_t relocation_type) {
+  return relocation_type == R_X86_64_JUMP_SLOT || relocation_type == R_X86_64_GLOB_DAT ||
+         relocation_type == R_AARCH64_JUMP_SLOT || relocation_type == R_AARCH64_GLOB_DAT;
+}
 
 template <class T>
 std::vector<T> read_array(std::ifstream& file, uint64_t offset, uint64_t bytes) {
@@ -40,7 +47,9 @@ int protection_of(uintptr_t page, uintptr_t page_size) {
           if (found.page < begin || found.page >= end) continue;
           if (segment.p_type == PT_GNU_RELRO && found.page + found.page_size <= end)
             return found.protection = PROT_READ;
-          if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) != 0) found.protection = PROT_READ | PROT_WRITE;
+          if (segment.p_type != PT_LOAD) continue;
+          found.protection |= PROT_READ | ((segment.p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
+                              ((segment.p_flags & PF_X) != 0 ? PROT_EXEC : 0);
         }
         return found.protection;
       },
@@ -93,7 +102,7 @@ std::vector<LoadedLibrary::Import> LoadedLibrary::imports(const std::function<bo
     const std::span relocations(reinterpret_cast<const ElfW(Rela)*>(tags[table]), tags[size] / sizeof(ElfW(Rela)));
     for (const ElfW(Rela) & relocation : relocations) {
       const auto type = ELF64_R_TYPE(relocation.r_info);
-      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+      if (!is_import(type)) continue;
       const char* name = names + symbols[ELF64_R_SYM(relocation.r_info)].st_name;
       if (wanted(name)) slots.push_back({name, reinterpret_cast<void**>(map_->l_addr + relocation.r_offset)});
     }
@@ -115,9 +124,11 @@ bool write_pointer(void** slot, void* value) {
   const auto page_size = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   const uintptr_t page = reinterpret_cast<uintptr_t>(slot) & -page_size;
   const int protection = protection_of(page, page_size);
-  if (protection == PROT_NONE || mprotect(reinterpret_cast<void*>(page), page_size, protection | PROT_WRITE) != 0) {
-    return false;
-  }
+  if (protection == PROT_NONE) return false;
+  // Another thread must not take the page's permission away again in between.
+  static constinit std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (mprotect(reinterpret_cast<void*>(page), page_size, protection | PROT_WRITE) != 0) return false;
   __atomic_store_n(slot, value, __ATOMIC_RELEASE);
   mprotect(reinterpret_cast<void*>(page), page_size, protection);
   return true;

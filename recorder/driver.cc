@@ -46,4 +46,14 @@ CUcontext current_context() {
   return driver().current_context(&context) ? context : nullptr;
 }
 
+std::optional<std::vector<int>> devices_with_context() {
+  std::vector<int> devices;
+  unsigned flags = 0;
+  int device = 0;
+  for (int active = 0; driver().primary_context_state(device, &flags, &active); ++device) {
+    if (active != 0) devices.push_back(device);
+  }
+  return device != 0 ? std::optional(devices) : std::nullopt;
+}
+
 }  // namespace whyoom::recorder

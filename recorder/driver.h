@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <optional>
+#include <vector>
 
 namespace whyoom::recorder {
 
@@ -42,5 +43,7 @@ const Driver& driver();
 
 std::optional<int> current_device();
 CUcontext current_context();
+// Those whose primary context is active. Nothing while CUDA is not initialised.
+std::optional<std::vector<int>> devices_with_context();
 
 }  // namespace whyoom::recorder

@@ -61,7 +61,9 @@ uint16_t stream_ordered_heap(int device) { return heap_id(device, Memory::STREAM
 
 std::optional<PoolPlace> note_stream_ordered_allocation(CUdeviceptr pointer) {
   CUmemoryPool handle = nullptr;
-  if (!driver().pointer_attribute(&handle, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, pointer) || handle == nullptr) {
+  // After an attach, a pool's cache cannot be told from the blocks that it had already.
+  if (baseline_number() != 0 || !driver().pointer_attribute(&handle, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, pointer) ||
+      handle == nullptr) {
     return locate(pointer);
   }
   const std::lock_guard lock(caches().mutex);
@@ -91,6 +93,7 @@ void refresh_graph_memory(int device, uint32_t site, uint32_t thread) {
   const std::lock_guard lock(caches().mutex);
   cuuint64_t reserved = 0;
   if (!driver().graph_attribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)) return;
+  if (baseline_number() != 0 && !caches().graph_growth.contains(device)) site = before_attach_site();
   std::vector<Event>& growth = caches().graph_growth[device];
   uint64_t recorded = 0;
   for (const Event& block : growth) recorded += block.size;
@@ -109,6 +112,11 @@ void refresh_graph_memory(int device, uint32_t site, uint32_t thread) {
   block.requested = block.size = reserved - recorded;
   growth.push_back(block);
   record(block);
+}
+
+void forget_driver_caches() {
+  const std::lock_guard lock(caches().mutex);
+  caches().graph_growth.clear();
 }
 
 }  // namespace whyoom::recorder

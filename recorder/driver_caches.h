@@ -27,4 +27,7 @@ void forget_stream_ordered_pool(CUmemoryPool pool);
 // Records growth of graph memory as a block of `site`, and any trim.
 void refresh_graph_memory(int device, uint32_t site, uint32_t thread);
 
+// Records nothing.
+void forget_driver_caches();
+
 }  // namespace whyoom::recorder

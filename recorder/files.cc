@@ -4,15 +4,13 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <system_error>
 
 #include "trace_format/chunk_writer.h"
 #include "trace_format/journal.h"
+#include "trace_format/mappable.h"
 
 namespace whyoom::recorder {
 namespace {
@@ -41,14 +39,6 @@ class Descriptor {
 bool within_size_limit(uint64_t bytes) {
   rlimit limit{};
   return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
-}
-
-// Elsewhere a page fault can wait on a server, or raise SIGBUS because copy-on-write found no room.
-bool safe_to_map(const fs::path& directory) {
-  constexpr uint32_t kExt = 0xef53, kXfs = 0x58465342, kTmpfs = 0x01021994, kOverlay = 0x794c7630;
-  struct statfs system{};
-  return statfs(directory.c_str(), &system) == 0 &&
-         std::ranges::count(std::array{kExt, kXfs, kTmpfs, kOverlay}, static_cast<uint32_t>(system.f_type)) != 0;
 }
 
 }  // namespace

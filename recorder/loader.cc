@@ -62,6 +62,17 @@ void* find_definition(const char* name, const void* caller) {
   return definition;
 }
 
+bool LibraryWatch::changed() {
+  const uint64_t before = loads_;
+  dl_iterate_phdr(
+      [](dl_phdr_info* module, size_t, void* out) {
+        *static_cast<uint64_t*>(out) = module->dlpi_adds;
+        return 1;
+      },
+      &loads_);
+  return loads_ != before;
+}
+
 Dlsym real_dlsym() {
   static constinit std::atomic<Dlsym> next{nullptr};
   Dlsym found = next.load(std::memory_order_relaxed);
@@ -74,6 +85,12 @@ Dlsym real_dlsym() {
   // That may have passed over another preloaded library's dlsym, which has no version.
   found = reinterpret_cast<Dlsym>(found(RTLD_NEXT, "dlsym"));
   next.store(found, std::memory_order_relaxed);
+  return found;
+}
+
+bool is_preloaded() {
+  const bool found = real_dlsym()(dlopen(nullptr, RTLD_LAZY), "whyoom_attach") != nullptr;
+  clear_loader_error();
   return found;
 }
 

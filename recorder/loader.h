@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 namespace whyoom::recorder {
 
@@ -31,9 +32,22 @@ class NextDefinition {
   std::atomic<Function*> found_ = nullptr;
 };
 
+// Asking for a library that is absent searches the disk, so whoever polls asks this first.
+class LibraryWatch {
+ public:
+  // Whether any was loaded since the last call.
+  bool changed();
+
+ private:
+  uint64_t loads_ = 0;
+};
+
 // The next dlsym after the one that this library exports.
 using Dlsym = void* (*)(void*, const char*);
 Dlsym real_dlsym();
+
+// Whether this library, or another copy of it, is in the global scope.
+bool is_preloaded();
 
 bool is_own_address(const void* address);
 

@@ -15,8 +15,9 @@ namespace {
 
 // The launcher closest to the job comes first: torchrun under srun gives every worker one SLURM_PROCID.
 constexpr const char* kRankVariables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"};
-constexpr const char* kRecordedVariables[] = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING",
-                                              "LOCAL_RANK",           "WORLD_SIZE",        "SLURM_JOB_ID"};
+constexpr const char* kRecordedVariables[] = {
+    "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING", "LOCAL_RANK",
+    "WORLD_SIZE",           "SLURM_JOB_ID",      "SLURM_LOCALID",       "OMPI_COMM_WORLD_LOCAL_RANK"};
 constexpr const char* kSecretWords[] = {"token", "key", "passw", "passphrase", "pwd", "secret", "credential", "auth"};
 constexpr char kMask[] = "***";
 
@@ -73,6 +74,11 @@ std::vector<std::string> mask_secrets(std::vector<std::string> command) {
 
 }  // namespace
 
+bool is_switched_on(const char* variable) {
+  const char* value = getenv(variable);
+  return value != nullptr && *value != 0 && std::string_view(value) != "0";
+}
+
 std::string trace_stem() { return host_name() + ".rank" + std::to_string(rank()) + "." + std::to_string(getpid()); }
 
 void describe_process(Fields& process) {
@@ -85,7 +91,6 @@ void describe_process(Fields& process) {
   for (const char* name : kRecordedVariables) {
     if (const char* value = getenv(name)) process.add_text(Process::environment, std::string(name) + "=" + value);
   }
-  if (const char* run = getenv("WHYOOM_RUN_ID")) process.add_text(Process::run_id, run);
   process.add_text(Process::recorder_version, WHYOOM_VERSION);
 }
 

@@ -7,6 +7,9 @@
 
 namespace whyoom::recorder {
 
+// Whether this environment variable is set to anything but 0.
+bool is_switched_on(const char* variable);
+
 // <host>.rank<R>.<pid>
 std::string trace_stem();
 

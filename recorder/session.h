@@ -1,4 +1,5 @@
-// The recording of this process. It starts at the first use of CUDA memory and never starts twice.
+// The recording of this process. It starts at the first use of CUDA memory, or at the first attach. It has one journal
+// and one set of ids, however many traces it writes.
 //
 // Rules for code that runs in the job: globals are constant-initialised and never destroyed; no lock is held across
 // the loader or Python; the job's exceptions pass through hooks untouched.
@@ -47,10 +48,37 @@ inline bool begin_recording() {
 // Prints one line. The job runs on.
 void stop_recording(const char* reason);
 
+// Lets a detach wait for the hooks that are still at work. A job that was started under whyoom does not pay for it.
+class RunningHook {
+ public:
+  RunningHook() : counted_(baseline_number() != 0) {
+    if (counted_) [[unlikely]] {
+      ++count;
+    }
+  }
+  ~RunningHook() {
+    if (counted_) [[unlikely]] {
+      --count;
+    }
+  }
+  RunningHook(const RunningHook&) = delete;
+  RunningHook& operator=(const RunningHook&) = delete;
+
+  bool too_late() const { return counted_ && state != State::kRecording; }
+  static bool any() { return count != 0; }
+
+ private:
+  alignas(64) static inline constinit std::atomic<int> count{0};
+
+  bool counted_;
+};
+
 // Runs the recorder's own work inside a hook, if it is recording. The job sees neither its errno nor its exceptions.
 template <class Work>
 void guarded(const Work& work) {
   if (!recording()) return;
+  const RunningHook running;
+  if (running.too_late()) return;
   const int job_errno = errno;
   try {
     work();
@@ -68,8 +96,9 @@ void observe_eventually(uint32_t body, const Fill& fill) {
   record_note_eventually(encode_note(body, 0, fill));
 }
 
-// Tells the report's reader what the trace lacks.
+// Tells the report's reader what this trace, and each later one, lacks.
 void warn(std::string_view text);
+void warn_in_this_trace(std::string_view text);
 
 // All that follows needs a session.
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "recorder/devices.h"
 #include "recorder/session.h"
@@ -162,6 +163,15 @@ void restore(const Undo& undo) {
     table().mappings[mapping.address] = mapping;
     const auto block = table().blocks.find(key_of(Space::kHandle, mapping.handle));
     if (block != table().blocks.end()) record_mapping(block->second, mapping.address);
+  }
+}
+
+void forget_all_blocks() {
+  const std::lock_guard lock(table().mutex);
+  table().blocks.clear();
+  table().mappings.clear();
+  for (const auto& [context, info] : std::exchange(table().contexts, {})) {
+    if (!info.primary) recorder::count_context(info.device, -1);
   }
 }
 

@@ -44,6 +44,9 @@ void add_mapping(const Mapping& mapping);
 void remove_mappings(uint64_t address, uint64_t size, uint32_t site, Undo& undo);
 void restore(const Undo& undo);
 
+// Records nothing.
+void forget_all_blocks();
+
 // Blocks added from now on have this serial or a higher one.
 uint64_t next_block_serial();
 

@@ -6,7 +6,9 @@
 
 #include "cupti/subscriber.h"
 #include "recorder/devices.h"
+#include "recorder/driver_caches.h"
 #include "recorder/loader.h"
+#include "recorder/process.h"
 #include "recorder/session.h"
 
 namespace whyoom::interpose {
@@ -33,38 +35,51 @@ void* wrap(DriverCall& row, void* real) {
   return real;
 }
 
-void enter(const DriverCall& row, const void* parameters, Call& call) {
-  guarded([&] {
-    recorder::begin_memory_call();
-    row.before(parameters, call);
-  });
+void begin_call(const DriverCall& row, const void* parameters, Call& call) {
+  recorder::begin_memory_call();
+  row.before(parameters, call);
 }
 
-void leave(const DriverCall& row, const void* parameters, Call& call) {
-  guarded([&] {
-    // A refusal is sampled at once, and has changed nothing.
-    if (!call.succeeded()) recorder::end_memory_call();
-    row.after(parameters, call);
-    const std::optional<int> changed_device = call.finish();
-    if (call.succeeded()) recorder::end_memory_call();
-    if (changed_device) recorder::sample_after_change(*changed_device);
-  });
+void end_call(const DriverCall& row, const void* parameters, Call& call) {
+  // A refusal is sampled at once, and has changed nothing.
+  if (!call.succeeded()) recorder::end_memory_call();
+  row.after(parameters, call);
+  const std::optional<int> changed_device = call.finish();
+  if (call.succeeded()) recorder::end_memory_call();
+  if (changed_device) recorder::sample_after_change(*changed_device);
 }
 
-void on_cupti_entry(uint32_t callback_id, const void* parameters, uint64_t& state) {
+// The call that CUPTI has seen this thread enter.
+struct EnteredCall {
+  Call call;
+  uint32_t id;
+  uint32_t baseline;
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local EnteredCall* entered = nullptr;
+// Those whose exit an unsubscription hides would leave every later sample unsettled.
+constinit std::atomic<int> unfinished_calls{0};
+
+void on_cupti_entry(uint32_t callback_id, const void* parameters, uint32_t id) {
   const DriverCall* row = find_row(callback_id, &DriverCall::callback_id);
   if (row == nullptr || thread_slots.in_driver_call || !recorder::begin_recording()) return;
-  auto* call = new (std::nothrow) Call(row->name, row->per_thread_stream());
-  if (call == nullptr) return;
-  state = reinterpret_cast<uint64_t>(call);
-  enter(*row, parameters, *call);
+  guarded([&] {
+    if (entered != nullptr && entered->baseline == recorder::baseline_number()) return;  // the outer call is recorded
+    delete std::exchange(entered,
+                         new EnteredCall{{row->name, row->per_thread_stream()}, id, recorder::baseline_number()});
+    ++unfinished_calls;
+    begin_call(*row, parameters, entered->call);
+  });
 }
 
-void on_cupti_exit(uint32_t callback_id, const void* parameters, CUresult result, uint64_t& state) {
-  const std::unique_ptr<Call> call(reinterpret_cast<Call*>(std::exchange(state, 0)));
-  if (!call) return;
-  call->set_result(result);
-  leave(*find_row(callback_id, &DriverCall::callback_id), parameters, *call);
+void on_cupti_exit(uint32_t callback_id, const void* parameters, CUresult result, uint32_t id) {
+  if (entered == nullptr || entered->id != id) return;
+  const std::unique_ptr<EnteredCall> ended(std::exchange(entered, nullptr));
+  guarded([&] {
+    if (ended->baseline != recorder::baseline_number()) return;
+    --unfinished_calls;
+    ended->call.set_result(result);
+    end_call(*find_row(callback_id, &DriverCall::callback_id), parameters, ended->call);
+  });
 }
 
 // For a context that the runtime destroys by a private route.
@@ -72,14 +87,19 @@ void on_context_destroyed(CUcontext context) {
   guarded([&] { remove_context(context, next_block_serial(), recorder::this_thread().capture_caller().site); });
 }
 
-void subscribe_if_wanted() {
-  if (!cupti::subscription_wanted() || recorder::loaded_library("libcuda.so.1") == nullptr) return;
-  const int job_errno = errno;
+void subscribe() {
   cupti::Listener listener{{}, on_cupti_entry, on_cupti_exit, on_context_destroyed};
   for (const DriverCall& row : driver_calls()) {
     if (row.role == Role::kMemory) listener.callback_ids.push_back(row.callback_id);
   }
   cupti::subscribe(std::move(listener));
+}
+
+void subscribe_if_wanted() {
+  static constinit std::atomic<bool> tried{false};
+  if (tried || !recorder::is_switched_on("WHYOOM_CUPTI") || !recorder::is_preloaded()) return;
+  const int job_errno = errno;
+  if (recorder::loaded_library("libcuda.so.1") != nullptr && !tried.exchange(true)) subscribe();
   errno = job_errno;
 }
 
@@ -87,6 +107,13 @@ void subscribe_if_wanted() {
 [[gnu::constructor]] void subscribe_at_load() { subscribe_if_wanted(); }
 
 }  // namespace
+
+void listen_to_cupti() {
+  for (int calls = unfinished_calls.exchange(0); calls > 0; --calls) recorder::end_memory_call();
+  forget_all_blocks();
+  recorder::forget_driver_caches();
+  subscribe();
+}
 
 bool is_driver_call(std::string_view name) { return find_row(name, &DriverCall::name) != nullptr; }
 
@@ -123,7 +150,7 @@ WrappedCall::WrappedCall(const DriverCall& row, const void* parameters)
   if (row.role == Role::kInitialise) subscribe_if_wanted();
   if (!recorded_) return;
   thread_slots.in_driver_call = true;
-  enter(row_, parameters_, call_);
+  guarded([&] { begin_call(row_, parameters_, call_); });
 }
 
 WrappedCall::~WrappedCall() {
@@ -133,7 +160,7 @@ WrappedCall::~WrappedCall() {
 CUresult WrappedCall::finish(CUresult result) {
   call_.set_result(result);
   if (row_.role == Role::kLookUp) row_.after(parameters_, call_);
-  if (recorded_) leave(row_, parameters_, call_);
+  if (recorded_) guarded([&] { end_call(row_, parameters_, call_); });
   return result;
 }
 

@@ -7,6 +7,9 @@ namespace whyoom::interpose {
 
 bool is_driver_call(std::string_view name);
 
+// For an attach, where no wrapper is passed. What an earlier one knew of the driver's blocks is stale by then.
+void listen_to_cupti();
+
 // These return what to hand the job in place of `real`.
 void* wrap_symbol(std::string_view name, void* real);
 void* wrap_entry_point(std::string_view base_name, int version, uint64_t flags, void* real);

@@ -14,7 +14,9 @@ def test_the_library_brings_nothing_into_the_job():
     exported = [line.split()[-1] for line in execute("nm", "-D", "--defined-only", LIBRARY).stdout.splitlines()]
     assert "cuMemAlloc_v2" in exported
     assert [
-        name for name in exported if not re.match(r"cu[A-Z]|cupti[A-Z]|dlsym$|dlclose$|_ZN3c10|__asan_default", name)
+        name
+        for name in exported
+        if not re.match(r"cu[A-Z]|cupti[A-Z]|dlsym$|dlclose$|_ZN3c10|__asan_default|__cxa_atexit$|whyoom_attach$", name)
     ] == []
 
 

@@ -1,6 +1,8 @@
 """Exits while daemon threads allocate without the GIL."""
 
 import ctypes
+import select
+import sys
 import threading
 import time
 
@@ -20,6 +22,9 @@ def churn(depth):
         cuda.cuMemFree_v2(pointer)
 
 
+if "pause" in sys.argv:
+    print("ready", flush=True)
+    select.select([sys.stdin], [], [])
 for _ in range(4):
     threading.Thread(target=churn, args=(300,), daemon=True).start()
-time.sleep(0.02)
+time.sleep(0.2 if "pause" in sys.argv else 0.02)

@@ -5,11 +5,14 @@
 #include <charconv>
 #include <cstring>
 #include <functional>
+#include <thread>
 
+#include "interpose/frameworks/pytorch/baseline.h"
 #include "interpose/frameworks/pytorch/hooks.h"
 #include "interpose/frameworks/pytorch/request.h"
 #include "recorder/definitions.h"
 #include "recorder/devices.h"
+#include "recorder/driver.h"
 #include "recorder/driver_caches.h"
 
 namespace whyoom::interpose::pytorch {
@@ -47,7 +50,9 @@ struct TraceEntry {
 struct alignas(64) DevicePool {
   uint16_t heap = 0;
   Event pending;  // waits for the report
-  uint64_t allocated = 0;
+  BaselineGate gate;
+  DeviceBaseline baseline;  // set before the gate opens
+  uint64_t allocated = 0;   // since the baseline
   uint64_t reserved = 0;
   std::array<int64_t, 2> audit_difference{};
   std::atomic<double> fraction = 1;
@@ -56,11 +61,20 @@ struct alignas(64) DevicePool {
 constinit std::array<DevicePool, 128> pools{};
 constinit bool entries_name_pools = false;
 
+enum class Stage { kNotFollowed, kHooked, kTracked };
+constinit std::atomic<Stage> stage{Stage::kNotFollowed};
+constinit void* native_allocator = nullptr;
+constinit SnapshotReader snapshot_reader;
+constinit std::atomic<bool> has_served{false};
+// While this thread takes a baseline, how many devices the snapshot has reached. Its notices all name device 0.
+[[gnu::tls_model("initial-exec")]] constinit thread_local int* devices_marked = nullptr;
+
 constinit struct {
   DataPtr (*allocate)(void*, size_t);
   void* (*raw_alloc)(void*, size_t);
   void* (*raw_alloc_with_stream)(void*, size_t, void*);
   void (*init)(void*, int);
+  bool (*initialised)(void*);
   void (*set_fraction)(void*, double, int);
   double (*get_fraction)(void*, int);
   void (*attach_tracker)(void*, std::function<void(const TraceEntry&)>);
@@ -87,7 +101,9 @@ uint32_t lane_of(const TraceEntry& entry) {
 
 // A graph's checkpoint restores blocks with no request.
 recorder::Caller current_caller() {
-  return thread_slots.request != nullptr ? thread_slots.request->caller : this_thread().capture_caller();
+  if (thread_slots.request == nullptr) return this_thread().capture_caller();
+  const recorder::Caller caller = thread_slots.request->caller;
+  return caller.thread != 0 ? caller : recorder::Caller{recorder::before_attach_site(), this_thread().id()};
 }
 
 void record_out_of_memory(const TraceEntry& entry, uint16_t heap) {
@@ -108,13 +124,20 @@ void record_segment(const TraceEntry& entry, DevicePool& pool, EventKind kind) {
   const bool grows = kind == EventKind::SEGMENT_ALLOC || kind == EventKind::SEGMENT_MAP;
   pool.reserved += grows ? entry.size : -entry.size;
   const recorder::Caller caller = grows ? current_caller() : recorder::Caller{};
-  recorder::record(
+  pool.gate.record(
       {kind, pool.heap, caller.site, 0, lane_of(entry), caller.thread, 0, entry.address, entry.size, entry.size});
 }
 
+void mark_baseline(DevicePool& pool) {
+  pool.pending.address = pool.allocated = pool.reserved = 0;
+  pool.audit_difference = {};
+  pool.gate.mark();
+}
+
 void record_entry(const TraceEntry& entry) {
-  if (entry.action > TraceEntry::kOom || entry.action == TraceEntry::kSnapshot) return;
+  if (entry.action == TraceEntry::kSnapshot && devices_marked != nullptr) mark_baseline(pool_of((*devices_marked)++));
   DevicePool& pool = pool_of(entry.device);
+  if (entry.action > TraceEntry::kOom || entry.action == TraceEntry::kSnapshot || !pool.gate.follows()) return;
   if (pool.heap == 0) pool.heap = recorder::heap_id(entry.device, Memory::DEVICE, kFramework);
   switch (entry.action) {
     case TraceEntry::kAlloc: {
@@ -130,7 +153,7 @@ void record_entry(const TraceEntry& entry) {
     case TraceEntry::kFreeCompleted:
       // Most frees complete at once, and then one event says both.
       if (pool.pending.address == entry.address) pool.pending.kind = EventKind::NO_EVENT;
-      recorder::record({.kind = EventKind::FREE, .heap = pool.heap, .address = entry.address});
+      pool.gate.record({.kind = EventKind::FREE, .heap = pool.heap, .address = entry.address});
       break;
     case TraceEntry::kSegmentAlloc:
       return record_segment(entry, pool, EventKind::SEGMENT_ALLOC);
@@ -141,13 +164,13 @@ void record_entry(const TraceEntry& entry) {
     case TraceEntry::kSegmentUnmap:
       return record_segment(entry, pool, EventKind::SEGMENT_UNMAP);
     default:
-      return record_out_of_memory(entry, pool.heap);
+      if (pool.gate.wait_until_open()) record_out_of_memory(entry, pool.heap);
   }
 }
 
 void audit(DevicePool& pool, uint64_t allocated, uint64_t reserved) {
-  const auto allocated_difference = static_cast<int64_t>(allocated - pool.allocated);
-  const auto reserved_difference = static_cast<int64_t>(reserved - pool.reserved);
+  const auto allocated_difference = static_cast<int64_t>(allocated - pool.allocated - pool.baseline.allocated);
+  const auto reserved_difference = static_cast<int64_t>(reserved - pool.reserved - pool.baseline.reserved);
   if (allocated_difference == pool.audit_difference[0] && reserved_difference == pool.audit_difference[1]) return;
   pool.audit_difference = {allocated_difference, reserved_difference};
   recorder::observe(wire::Note::audit, [&](Fields& fields) {
@@ -161,13 +184,14 @@ void on_report(void* pointer, int64_t change, size_t allocated, size_t reserved,
   if (device.type == DeviceName::kCuda) {
     guarded([&] {
       DevicePool& pool = pool_of(device.index);
+      if (!pool.gate.follows()) return has_served.store(true, std::memory_order_relaxed);
       if (pool.pending.address == reinterpret_cast<uint64_t>(pointer)) {
         pool.allocated += change;
         pool.pending.size = change;
-        if (pool.pending.kind != EventKind::NO_EVENT) recorder::record(pool.pending);
+        if (pool.pending.kind != EventKind::NO_EVENT) pool.gate.record(pool.pending);
       }
       pool.pending.address = 0;
-      audit(pool, allocated, reserved);
+      if (pool.gate.is_open()) audit(pool, allocated, reserved);
     });
   }
   real.report(pointer, change, allocated, reserved, device);
@@ -181,7 +205,10 @@ void describe_failure(recorder::Refusal& refusal) {
     if (real.get_device == nullptr || real.get_device(&refusal.device) != 0) return;
     refusal.heap = recorder::heap_id(refusal.device, Memory::DEVICE, kFramework);
   }
-  if (refusal.device != kHost) refusal.limit = limit_of(refusal.device);
+  if (refusal.device == kHost) return;
+  refusal.limit = limit_of(refusal.device);
+  // Without its baseline, the pool would seem empty.
+  if (!pool_of(refusal.device).gate.wait_until_open()) refusal.heap = 0;
 }
 
 DataPtr on_allocate(void* self, size_t bytes) {
@@ -208,39 +235,54 @@ void on_set_fraction(void* self, double fraction, int device) {
   note_fraction(static_cast<int8_t>(device), fraction);
 }
 
+void attach_tracker() {
+  if (Stage hooked = Stage::kHooked; !stage.compare_exchange_strong(hooked, Stage::kTracked)) return;
+  real.attach_tracker(native_allocator, [](const TraceEntry& entry) { guarded([&] { record_entry(entry); }); });
+}
+
 // A tracker that is attached before this is silently dropped.
 void on_init(void* self, int devices) {
-  static constinit std::atomic<bool> attached{false};
   real.init(self, devices);
-  if (attached.exchange(true)) return;
-  real.attach_tracker(self, [](const TraceEntry& entry) { guarded([&] { record_entry(entry); }); });
-  // The settings may name a fraction.
+  // After an attach, the baseline does the rest.
+  if (recorder::baseline_number() != 0) return has_served.store(true);
+  attach_tracker();
+  // Versions that lack this setting may make a context on each device that they are asked about.
+  if (!environment_sets_fraction()) return;
   for (int device = 0; device < devices && real.get_fraction != nullptr; ++device) {
     note_fraction(device, real.get_fraction(self, device));
   }
 }
 
-// Slots move in most releases, so they are found by name. A match also shows that the file is the one that is loaded.
-class VirtualTable {
- public:
-  VirtualTable(const LoadedLibrary& library, void** slots, std::string_view class_name)
-      : slots_(slots), class_name_(class_name), functions_(library.functions_containing(class_name)) {}
+// The allocator calls itself initialised while it still sets up its devices. That is over once it has served a block,
+// and an idle job shows it by a context that has outlived any set-up.
+bool has_started() {
+  if (has_served) return true;
+  if (!real.initialised(native_allocator) || recorder::devices_with_context().value_or(std::vector<int>()).empty())
+    return false;
+  for (int waited_ms = 0; waited_ms < 200 && !has_served; ++waited_ms)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return has_served = true;
+}
 
-  void** slot(std::string_view mangled_method) const {
-    constexpr size_t kMostSlots = 96;
-    const std::string wanted = class_name_ + std::string(mangled_method);
-    for (size_t index = 0; index < kMostSlots && slots_[index] != nullptr; ++index) {
-      const auto function = functions_.find(slots_[index]);
-      if (function != functions_.end() && function->second.find(wanted) != std::string::npos) return slots_ + index;
-    }
-    return nullptr;
+bool take_baseline() {
+  int devices = 0;
+  const recorder::ScopedSlot counting(devices_marked, &devices);
+  std::optional<std::vector<DeviceBaseline>> baselines = snapshot_reader.record_snapshot(native_allocator);
+  const bool known = baselines && devices != 0 && std::ssize(*baselines) <= devices;
+  if (known) baselines->resize(devices);
+  for (int device = 0; device < devices; ++device) {
+    DevicePool& pool = pool_of(device);
+    if (known) pool.baseline = (*baselines)[device];
+    known ? pool.gate.open() : pool.gate.give_up();
   }
-
- private:
-  void** slots_;
-  std::string class_name_;
-  std::unordered_map<const void*, std::string> functions_;
-};
+  // Asking may call the driver, which must not spoil another thread's graph capture.
+  CUstreamCaptureMode relaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
+  recorder::driver().exchange_capture_mode(&relaxed);
+  for (int device = 0; known && device < devices && real.get_fraction != nullptr; ++device) {
+    if ((*baselines)[device].reserved != 0) note_fraction(device, real.get_fraction(native_allocator, device));
+  }
+  return known;
+}
 
 void hook_requests(const VirtualTable& table) {
   redirect_slot(table.slot("8allocateEm"), on_allocate, real.allocate);
@@ -252,21 +294,23 @@ void hook_requests(const VirtualTable& table) {
 
 std::string hook_native(const LoadedLibrary& c10_cuda, const VirtualTable& table) {
   void** init = table.slot("4initEi");
-  void** attach_tracker = table.slot("27attachAllocatorTraceTrackerESt8function");
   if (init == nullptr || table.slot("8allocateEm") == nullptr)
     return "libc10_cuda.so is stripped, or its layout is not known";
-  if (attach_tracker == nullptr) return "versions before 2.2 have no tracker";
-  real.attach_tracker = reinterpret_cast<decltype(real.attach_tracker)>(*attach_tracker);
-  if (void** get_fraction = table.slot("17getMemoryFractionE")) {
-    real.get_fraction = reinterpret_cast<decltype(real.get_fraction)>(*get_fraction);
-  }
+  if (!table.bind(real.attach_tracker, "27attachAllocatorTraceTrackerESt8function"))
+    return "versions before 2.2 have no tracker";
+  table.bind(real.get_fraction, "17getMemoryFractionE");
   // The release that added this function also put the pool into trace entries.
   entries_name_pools =
       LoadedLibrary("libtorch_cpu.so").symbol<void*>("_ZN2at16getHostAllocatorEN3c1010DeviceTypeE") != nullptr;
+  if (recorder::baseline_number() != 0 &&
+      !(table.bind(real.initialised, "11initializedEv") && snapshot_reader.bind(c10_cuda, table, entries_name_pools))) {
+    return kUnknownSnapshot;
+  }
   if (!c10_cuda.redirect_import(kReport, on_report, real.report) || !redirect_slot(init, on_init, real.init)) {
     return "its allocator could not be hooked";
   }
   hook_requests(table);
+  stage = Stage::kHooked;
   return {};
 }
 
@@ -280,14 +324,27 @@ Backend hook_device_pool(const LoadedLibrary& c10_cuda) {
   for (const char* name : {"_ZN3c104cuda9GetDeviceEPa", "_ZN3c104cuda9GetDeviceEPi"}) {
     if (real.get_device == nullptr) real.get_device = c10_cuda.symbol<decltype(real.get_device)>(name);
   }
+  native_allocator = *allocator;
   void** slots = **allocator;
   const char* type_name = slots[-1] != nullptr ? static_cast<const char* const*>(slots[-1])[1] : "";
   if (std::strstr(type_name, kNative) != nullptr) return {"native", hook_native(c10_cuda, {c10_cuda, slots, kNative})};
   if (std::strstr(type_name, kAsync) == nullptr) return {"pluggable", "the job brings an allocator of its own"};
+  if (recorder::baseline_number() != 0)
+    return {"cudaMallocAsync", "an attach cannot list the blocks of cudaMallocAsync"};
   // Each tensor is one driver call, so the driver layer is the pool.
   recorder::claim_stream_ordered_pools(kFramework);
   hook_requests({c10_cuda, slots, kAsync});
   return {"cudaMallocAsync", ""};
+}
+
+bool give_baseline() {
+  static constinit uint32_t given = 0;
+  if (stage == Stage::kNotFollowed || given == recorder::baseline_number() || !has_started()) return true;
+  given = recorder::baseline_number();
+  attach_tracker();
+  if (take_baseline()) return true;
+  stage = Stage::kNotFollowed;
+  return false;
 }
 
 }  // namespace whyoom::interpose::pytorch

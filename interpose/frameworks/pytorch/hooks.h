@@ -36,12 +36,17 @@ struct Backend {
   std::string not_followed;  // why, if it was left unpatched
 };
 
-// All must run before the allocator is initialised.
+// These run before the allocator is initialised, unless the job was attached to.
 Backend hook_device_pool(const LoadedLibrary& c10_cuda);
 bool hook_pinned_pool();
 bool hook_shapes();
 bool hook_autograd();
 void note_environment_settings();
+bool environment_sets_fraction();
+
+// Records the blocks that are older than this attach, as soon as the allocator has started. False if it never can.
+bool give_baseline();
+inline constexpr char kUnknownSnapshot[] = "the blocks that it had before the attach could not be listed";
 
 void note_setting(std::string_view name, std::string_view value);
 

@@ -3,6 +3,7 @@
 
 #include "interpose/export.h"
 #include "interpose/frameworks/pytorch/hooks.h"
+#include "interpose/late_hooks.h"
 #include "recorder/loader.h"
 #include "recorder/session.h"
 #include "recorder/uncancellable.h"
@@ -24,10 +25,7 @@ std::string read_version(const std::filesystem::path& package) {
   return {};
 }
 
-void install() {
-  const LoadedLibrary c10_cuda("libc10_cuda.so");
-  if (!c10_cuda) return;
-  const Backend backend = hook_device_pool(c10_cuda);
+void note_framework(const LoadedLibrary& c10_cuda, const Backend& backend) {
   const std::filesystem::path package =
       std::filesystem::path(c10_cuda.path()).lexically_normal().parent_path().parent_path();
   const std::string version = read_version(package);
@@ -38,15 +36,37 @@ void install() {
     framework.add_text(wire::Framework::not_followed, backend.not_followed);
     if (!version.empty()) framework.add_text(wire::Framework::directory, package.native());
   });
+}
+
+void install() {
+  const LoadedLibrary c10_cuda("libc10_cuda.so");
+  if (!c10_cuda) return;
+  const Backend backend = hook_device_pool(c10_cuda);
+  note_framework(c10_cuda, backend);
   note_environment_settings();
   if (!backend.not_followed.empty()) return;
 
-  if (!hook_pinned_pool()) recorder::warn("PyTorch's pinned cache is seen only at the driver layer.");
+  // It cannot list its blocks, so an attach would get its totals wrong.
+  if (recorder::baseline_number() != 0 || !hook_pinned_pool())
+    recorder::warn("PyTorch's pinned cache is seen only at the driver layer.");
   if (!hook_shapes()) recorder::warn("Shapes are missing: this PyTorch makes tensors in a way that is not known.");
   if (!hook_autograd() && LoadedLibrary("libtorch_python.so")) {
     recorder::warn("Backward passes are not tied to their callers: this PyTorch's autograd engine is not known.");
   }
 }
+
+void follow() {
+  static constinit recorder::LibraryWatch libraries;
+  static constinit bool installed = false;
+  // The last of PyTorch's libraries that every job has.
+  if (!installed && libraries.changed() && LoadedLibrary("libtorch_cuda.so")) {
+    installed = true;
+    install();
+  }
+  if (!give_baseline()) note_framework(LoadedLibrary("libc10_cuda.so"), {"native", kUnknownSnapshot});
+}
+
+const LateHook late_hook(follow);
 
 }  // namespace
 

@@ -1,5 +1,8 @@
 // The allocator's settings: from the environment, and from calls that change them, which may come before any CUDA use.
+#include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <cstring>
 
 #include "interpose/export.h"
 #include "interpose/frameworks/pytorch/hooks.h"
@@ -34,6 +37,13 @@ void note_environment_settings() {
   for (const char* name : {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING"}) {
     if (const char* value = getenv(name)) note_setting(name, value);
   }
+}
+
+bool environment_sets_fraction() {
+  return std::ranges::any_of(std::array{"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}, [](const char* name) {
+    const char* value = getenv(name);
+    return value != nullptr && std::strstr(value, "per_process_memory_fraction") != nullptr;
+  });
 }
 
 WHYOOM_EXPORT(void, set_old_string, (String), WHYOOM_SET_OLD_STRING);

@@ -1,0 +1,26 @@
+// The job writes its own trace. One in a container may not see the user's folder, and then writes inside the container.
+#pragma once
+
+#include "attach/descriptor.h"
+#include "attach/process.h"
+
+namespace whyoom::attach {
+
+class Destination {
+ public:
+  // Makes the folder. `journal` is as the job sees it. Throws InputError.
+  Destination(const Process& job, const std::filesystem::path& folder, const std::filesystem::path& journal);
+
+  const std::filesystem::path& folder_in_job() const { return folder_in_job_; }
+  // Brings an ended trace into the user's folder, with its journal if the job died, and returns its path there.
+  std::filesystem::path collect(const std::filesystem::path& trace_in_job, bool job_died) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path folder_in_job_;
+  // These outlive the container.
+  Descriptor temporary_;
+  Descriptor journal_;
+};
+
+}  // namespace whyoom::attach

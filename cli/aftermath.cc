@@ -1,0 +1,39 @@
+#include "cli/aftermath.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <iostream>
+
+#include "cli/output.h"
+#include "viewer/terminal.h"
+#include "viewer/text.h"
+
+namespace whyoom::cli {
+namespace {
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::strchr("_./+-", letter) != nullptr;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text.starts_with('-') ? "./" + text : text;
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string report_command(const std::filesystem::path& trace) {
+  // Resolving a path through /proc/PID/root would leave the container.
+  const bool through_proc = trace.native().starts_with("/proc/");
+  return "whyoom report " + inert(shell_word(through_proc ? trace : std::filesystem::proximate(trace)));
+}
+
+void print_verdict(const Report& report) {
+  std::cerr << "\nwhyoom: " << render_verdict(report, style_for(STDERR_FILENO))
+            << "\nMore: " << report_command(report.process.trace) << '\n';
+}
+
+}  // namespace whyoom::cli

@@ -1,0 +1,16 @@
+// What is said when a recording is over.
+#pragma once
+
+#include <filesystem>
+
+#include "analyzer/report.h"
+
+namespace whyoom::cli {
+
+// "whyoom report TRACE", as a shell takes it.
+std::string report_command(const std::filesystem::path& trace);
+
+// To standard error.
+void print_verdict(const Report& report);
+
+}  // namespace whyoom::cli

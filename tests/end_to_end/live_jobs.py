@@ -1,0 +1,61 @@
+"""Jobs that keep running while a test attaches to them."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+
+from harness import PROGRAMS, WHYOOM, machine
+
+HAZARDS = PROGRAMS / "hazards"
+PATIENCE = 600
+
+
+@contextlib.contextmanager
+def started(*command, env=None, **options):
+    """A process that is ended with the block, or if it hangs."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    with subprocess.Popen([str(word) for word in command], env=environment, **pipes, **options) as process:
+        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+@contextlib.contextmanager
+def ready_job(folder, *command, env=None, simulator=()):
+    """A job that has said "ready". `env` is for the job alone."""
+    settings = [f"{name}={value}" for name, value in (env or {}).items()]
+    with started(*machine(*simulator), "env", *settings, *command, cwd=folder) as job:
+        assert job.stdout.readline() == "ready\n", job.stderr.read()
+        yield job
+
+
+def ask(job, line=""):
+    job.stdin.write(line + "\n")
+    job.stdin.flush()
+    return job.stdout.readline()
+
+
+def finish(job):
+    """Lets it run to its end."""
+    job.stdin.close()
+    return job.stdout.read(), job.stderr.read(), job.wait()
+
+
+@contextlib.contextmanager
+def attached(pid, traces, *options):
+    """Detaches at the end of the block, unless the job has ended by then. The command's `words` are then set."""
+    with started(WHYOOM, "attach", pid, "-o", traces, *options) as command:
+        first = command.stderr.readline()
+        assert first.startswith("whyoom: attached to"), first + command.stderr.read()
+        yield command
+        command.send_signal(signal.SIGINT)
+        output, errors, status = finish(command)
+        assert status == 0, errors
+        command.words = errors + output

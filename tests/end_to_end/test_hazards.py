@@ -1,0 +1,178 @@
+"""Each host runs bare, preloaded, woken from dormant and attached, and must not be able to tell."""
+
+import contextlib
+import glob
+import shutil
+import sys
+
+import pytest
+from harness import JOBS, LIBRARY, MIB, PROGRAMS, ROOT, execute, holder_at, report, simulator_only
+from live_jobs import HAZARDS, attached, finish, ready_job
+
+pytestmark = simulator_only
+MODES = ["preloaded", "dormant", "attached"]
+FAULTS = PROGRAMS / "plugins" / "libfaults.so"
+SOURCE = ROOT / "tests" / "programs" / "hazards" / "main.cc"
+
+
+def run_host(folder, mode, *command, beside=(), env=None, library=LIBRARY):
+    """Returns its output, its errors and its status."""
+    preload = [*beside, *([library] if mode in ("preloaded", "dormant") else [])]
+    settings = {
+        "LD_PRELOAD": ":".join(map(str, preload)),
+        "WHYOOM_OUTPUT": folder / "traces",
+        "WHYOOM_DORMANT": int(mode == "dormant"),
+        "TMPDIR": folder,
+        **(env or {}),
+    }
+    with ready_job(folder, *command, env=settings) as job:
+        late = mode in ("dormant", "attached")
+        with attached(job.pid, folder / "traces") if late else contextlib.nullcontext():
+            return finish(job)
+
+
+def compare(folder, mode, *command, **options):
+    bare = run_host(folder, "bare", *command, **options)
+    assert bare[1] == "" and bare[2] != 3
+    assert run_host(folder, mode, *command, **options) == bare
+    return bare
+
+
+def kept_block(folder):
+    result = report(folder / "traces", "--at", "end")
+    assert result["trace"]["complete"]
+    holder = holder_at(result["holders"], SOURCE, "kept")
+    assert (holder["bytes"], holder["count"]) == (3 * MIB, 1)
+    return result
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("origin", 0),
+        ("look-ups", 0),
+        ("lock-order", 0),
+        ("exceptions", 0),
+        ("fork", 0),
+        ("exec", 5),
+        ("sigwait", 0),
+        ("signal-storm", 0),
+        ("descriptors", 0),
+        ("thread-exit", 0),
+        ("static-destruction", 6),
+        ("hard-exit", 9),
+        ("abort", -6),
+        ("daemon-threads", 0),
+    ],
+)
+def test_a_host_cannot_tell_and_its_trace_is_exact(tmp_path, mode, host, status):
+    assert compare(tmp_path, mode, HAZARDS, host)[2] == status
+    assert len(list((tmp_path / "traces").glob("*.whyoom"))) == 1
+    result = kept_block(tmp_path)
+    if host != "daemon-threads":
+        assert result["devices"][0]["current"]["requested_bytes"] == 3 * MIB
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_library_that_takes_anothers_place_has_its_own_name(tmp_path, mode):
+    compare(tmp_path, mode, HAZARDS, "dlclose")
+    functions = [frame["function"] for frame in kept_block(tmp_path)["holders"][0]["frames"]]
+    assert functions[1:3] == ["large_caller", "call_back"] and "main" in functions
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("when", ["first", "looked-up-later", "looked-up-before", "linked-later", "linked-before"])
+def test_the_jobs_profiler_gets_cupti(tmp_path, mode, when):
+    assert compare(tmp_path, mode, HAZARDS, f"profiler-{when}", env={"WHYOOM_CUPTI": 1}) == ("1\n", "", 0)
+    if mode == "attached":
+        (note,) = (note for note in report(tmp_path / "traces")["notes"] if "CUPTI" in note)
+        assert ("another tool has it" if when == "first" else "profiler took over") in note
+        assert "outside the frameworks' pools are missing" in note
+    else:
+        kept_block(tmp_path)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("host", "cause"), [("writes-much", "No space left"), ("ulimit", "File too large")])
+def test_a_trace_that_cannot_grow_costs_one_line(tmp_path, mode, host, cause):
+    options = {"beside": [FAULTS], "env": {"FAULT": "full" if host == "writes-much" else ""}}
+    assert run_host(tmp_path, "bare", HAZARDS, host, **options) == ("done\n", "", 0)
+    output, errors, status = run_host(tmp_path, mode, HAZARDS, host, **options)
+    assert (output, status) == ("done\n", 0)
+    (line,) = errors.splitlines()
+    assert cause in line
+    result = report(tmp_path / "traces")
+    assert (result["trace"]["complete"], result["verdict"]["cause"]) == (False, "undetermined")
+
+
+@pytest.mark.parametrize(
+    ("mode", "fault"),
+    [*((mode, fault) for mode in MODES for fault in ("no-mmap", "short-writes")), ("preloaded", "no-mmap-anywhere")],
+)
+def test_an_awkward_file_system_loses_nothing(tmp_path, mode, fault):
+    compare(tmp_path, mode, HAZARDS, "writes-much", beside=[FAULTS], env={"FAULT": fault})
+    assert kept_block(tmp_path)["devices"][0]["allocations"] == 40_001
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("host", ["lock-order", "fork"])
+def test_beside_jemalloc(tmp_path, mode, host):
+    jemalloc = glob.glob("/usr/lib/*/libjemalloc.so.2") or pytest.skip("Debian's libjemalloc2 is not installed")
+    compare(tmp_path, mode, HAZARDS, host, beside=jemalloc, env={"MALLOC_CONF": "background_thread:true"})
+    kept_block(tmp_path)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("host", ["plain", "thread-exit"])
+def test_beside_asan(tmp_path, mode, host):
+    compare(tmp_path, mode, PROGRAMS / "hazards_asan", host)
+    kept_block(tmp_path)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_python_exits_while_daemon_threads_allocate(tmp_path, mode):
+    compare(tmp_path, mode, sys.executable, JOBS / "daemon_threads.py", "pause")
+    assert report(tmp_path / "traces")["devices"][0]["allocations"] > 0
+
+
+def test_the_library_works_under_another_name(tmp_path):
+    renamed = shutil.copy(LIBRARY, tmp_path / "renamed.so")
+    compare(tmp_path, "preloaded", HAZARDS, "lock-order", library=renamed)
+    kept_block(tmp_path)
+    with ready_job(tmp_path, HAZARDS, "lock-order") as job:
+        assert execute(PROGRAMS / "load_again", job.pid, renamed, 1).returncode == 0
+        with attached(job.pid, tmp_path / "traces"):
+            assert finish(job) == ("", "", 0)
+    kept_block(tmp_path)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_program_that_is_replaced_on_disk_gets_no_wrong_names(tmp_path, mode):
+    program = shutil.copy(HAZARDS, tmp_path / "program")
+    preload = {"LD_PRELOAD": LIBRARY, "WHYOOM_OUTPUT": "traces", "WHYOOM_DORMANT": int(mode == "dormant")}
+    with ready_job(tmp_path, program, "plain", env=None if mode == "attached" else preload) as job:
+        program.unlink()
+        shutil.copy(PROGRAMS / "scenarios", program)
+        with contextlib.nullcontext() if mode == "preloaded" else attached(job.pid, tmp_path / "traces"):
+            assert finish(job) == ("", "", 7)
+    result = report(tmp_path / "traces")
+    (holder,) = result["holders"]
+    assert holder["bytes"] == 3 * MIB
+    assert not any(frame.get("line") for frame in holder["frames"])
+    assert any(str(program) in note for note in result["notes"])
+
+
+def test_pytorch_workers_exceptions_and_profiler(tmp_path, torch):
+    job = JOBS / "torch_hazards.py"
+    output, _, status = run_host(tmp_path, "bare", torch, job)
+    assert status == 0 and "profiled True" in output
+    for mode in ("preloaded", "attached"):
+        folder = tmp_path / mode
+        folder.mkdir()
+        assert run_host(folder, mode, torch, job)[::2] == (output, 0)
+        assert len(list((folder / "traces").glob("*.whyoom"))) == 1
+        result = report(folder / "traces", "--at", "end")
+        assert result["failure"] is None
+        assert holder_at(result["holders"], job, "after the exception")["bytes"] == 5 * MIB
+        assert holder_at(result["holders"], job, "after the profiler")["bytes"] == 50 * MIB
