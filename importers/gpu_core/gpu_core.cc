@@ -251,8 +251,10 @@ std::unique_ptr<TraceFile> import_gpu_core(ByteStream& input, const trace::Proce
   const trace::KernelException exception = gpu_core::Examiner(input).run();
   TraceBuilder builder(process);
   builder.note(0, [&](trace::Note& note) { *note.mutable_kernel_exception() = exception; });
+  // It shows one moment, but a recording has no Import of its own to say that it shows more.
   builder.add_import("GPU core", input.path(),
-                     {"A GPU core does not hold the address that faulted, so its pointers are only candidates."});
+                     {"A GPU core does not hold the address that faulted, so its pointers are only candidates."},
+                     process.recorder_version().empty());
   return std::move(builder).finish(input.path());
 }
 

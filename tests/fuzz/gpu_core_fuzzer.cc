@@ -1,9 +1,8 @@
 #include "importers/gpu_core/gpu_core.h"
-#include "tests/fuzz/input.h"
+#include "tests/fuzz/importer.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace whyoom;
-  if (!importers::is_gpu_core({reinterpret_cast<const char*>(data), size})) return -1;
-  fuzz::report_on(fuzz::MemoryFile(data, size).path());
-  return 0;
+  using namespace whyoom::importers;
+  return whyoom::fuzz::run_importer(data, size, is_gpu_core,
+                                    [](ByteStream& input) { return import_gpu_core(input, {}); });
 }

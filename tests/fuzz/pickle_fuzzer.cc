@@ -1,9 +1,7 @@
 #include "importers/snapshot/snapshot.h"
-#include "tests/fuzz/input.h"
+#include "tests/fuzz/importer.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace whyoom;
-  if (!importers::is_snapshot({reinterpret_cast<const char*>(data), size})) return -1;
-  fuzz::report_on(fuzz::MemoryFile(data, size).path());
-  return 0;
+  using namespace whyoom::importers;
+  return whyoom::fuzz::run_importer(data, size, is_snapshot, import_snapshot);
 }
