@@ -14,7 +14,10 @@ void Census::count(HeapCensus& heap, uint32_t index) {
   if (by_run ? seen.last_run == runs_ : heap.previous_place == index) return;
   heap.previous_place = index;
   seen.last_run = runs_;
+  const auto blocks = static_cast<int64_t>(heap.allocations - heap.frees);
   if (seen.visits++ != 0) {
+    seen.climbs += blocks > seen.blocks_at_visit;
+    seen.drops += blocks < seen.blocks_at_visit;
     const uint64_t gap = now - seen.last_visit;
     const size_t width = std::bit_width(gap);
     if (width >= seen.gaps.size()) seen.gaps.resize(width + 1);
@@ -22,6 +25,7 @@ void Census::count(HeapCensus& heap, uint32_t index) {
     seen.gaps[width].length += gap;
   }
   seen.last_visit = now;
+  seen.blocks_at_visit = blocks;
 
   const bool backward = place.role == Role::kBackward && !place.compiled;
   heap.backward_passes += backward && !heap.in_backward;

@@ -26,16 +26,19 @@ struct PlaceCount {
   uint64_t last_run = 0;
   uint64_t rounds = 0;  // how many of the stretches between backward passes it was seen in
   uint64_t last_round = 0;
+  int64_t blocks_at_visit = 0;  // on the whole heap
+  uint64_t climbs = 0;          // visits that found more blocks than the one before
+  uint64_t drops = 0;
   std::vector<Gaps> gaps;  // between visits, by their bit width
 };
 
 struct HeapCensus {
   std::vector<PlaceCount> places;
   uint64_t allocations = 0;
+  uint64_t frees = 0;
   uint64_t backward_passes = 0;
   uint32_t previous_place = kNoPlace;
   bool in_backward = false;
-  bool has_frees = false;
 };
 
 class Census {
@@ -46,7 +49,7 @@ class Census {
     if (event.heap >= heaps_.size()) heaps_.resize(event.heap + 1);
     if (event.kind == EventKind::ALLOC && !is_baseline(event))
       count(heaps_[event.heap], places_.find(event.site).place);
-    heaps_[event.heap].has_frees |= event.kind == EventKind::FREE;
+    heaps_[event.heap].frees += event.kind == EventKind::FREE;
   }
   // An import lists the blocks from before its history at time 0, in no meaningful order.
   bool is_baseline(const Event& event) const { return event.time == 0 && !places_.catalog().imports.empty(); }

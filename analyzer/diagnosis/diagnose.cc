@@ -33,28 +33,6 @@ auto find(std::vector<Suspect>& suspects, std::string_view pattern) {
   return std::ranges::find_if(suspects, [&](const Suspect& one) { return one.finding.pattern == pattern; });
 }
 
-Census take_census(const History& history) {
-  Census census(*history.catalog);
-  trace::Chunk chunk;
-  for (size_t index = 0; index < history.file->chunk_count(); ++index) {
-    history.file->read_chunk(index, chunk);
-    uint64_t done = 0;
-    auto note = chunk.notes().begin();
-    for_each_event(chunk.events(), [&](const Event& event) {
-      for (; note != chunk.notes().end() && note->position() <= done; ++note) {
-        if (note->has_step()) census.begin_run();
-      }
-      census.add(event);
-      ++done;
-      return true;
-    });
-    for (; note != chunk.notes().end(); ++note) {
-      if (note->has_step()) census.begin_run();
-    }
-  }
-  return census;
-}
-
 std::optional<Survivor> refused_block(const Scene& scene, Places& places) {
   const std::optional<RefusalAt>& fatal = scene.history.refusals.fatal;
   if (!fatal || fatal->by_pool != scene.device.pool.has_value()) return std::nullopt;
@@ -68,13 +46,12 @@ std::optional<Survivor> refused_block(const Scene& scene, Places& places) {
 }
 
 // Whether the trace has the job's first step, and every one since.
-bool has_every_step(const History& history, const Census& census, const Lifetimes& lifetimes) {
-  const bool thinned = std::ranges::any_of(history.notes, [](const NoteAt& at) { return at.note.has_thinned(); });
+bool has_every_step(const History& history, const Lifetimes& lifetimes) {
   // Of a job whose history was cut, what is left may begin with its model in place.
   const bool inherits = std::ranges::any_of(lifetimes.survivors, [&](const Survivor& block) {
     return block.main && lifetimes.places[block.place].order == 0;
   });
-  return !thinned && !inherits && history.lost_events == 0 && census.places().catalog().process.attach_unix_us() == 0;
+  return !history.thinned && !inherits && history.lost_events == 0 && history.catalog->process.attach_unix_us() == 0;
 }
 
 // What follows the loop would otherwise count as a part of its last step.
@@ -170,7 +147,7 @@ void add_to_verdict(std::vector<Suspect>& suspects, const Case& job, Verdict& ve
 }  // namespace
 
 void diagnose(const Scene& scene, Report& report) {
-  const Census census = take_census(scene.history);
+  const Census& census = *scene.history.census;
   Places places = census.places();
   std::optional<Loop> loop = find_loop(census, census.main_heap(scene.device.device));
   std::optional<Survivor> request = refused_block(scene, places);
@@ -187,7 +164,7 @@ void diagnose(const Scene& scene, Report& report) {
   if (numbered) {
     diagnosis->steps = lifetimes.steps.all();
     diagnosis->step_count = step;
-    if (report.failure && failed_in_loop(lifetimes, request) && has_every_step(scene.history, census, lifetimes))
+    if (report.failure && failed_in_loop(lifetimes, request) && has_every_step(scene.history, lifetimes))
       diagnosis->failed_step = step;
   }
 

@@ -53,7 +53,7 @@ class LoopFinder {
 
   std::optional<Loop> find() && {
     // An import with no frees may be a mere list of blocks.
-    if (!places_.catalog().imports.empty() && !heap_.has_frees) return std::nullopt;
+    if (!places_.catalog().imports.empty() && heap_.frees == 0) return std::nullopt;
     if (!find_training() && !find_rhythm() && !find_one_line()) return std::nullopt;
     return std::move(loop_);
   }
@@ -116,6 +116,13 @@ class LoopFinder {
     }
     std::erase_if(rhythms, [&](const Rhythm& rhythm) { return rhythm.covered * 2 < widest; });
     if (rhythms.empty()) return false;
+    // Blocks pile up from layer to layer, and go when the step ends.
+    const auto is_layer = [&](const Rhythm& rhythm) {
+      const PlaceCount& count = heap_.places[rhythm.place];
+      return count.drops != 0 && count.climbs >= 2 * count.drops &&
+             (count.climbs + count.drops) * 10 >= rhythm.turns * 9;
+    };
+    if (!std::ranges::all_of(rhythms, is_layer)) std::erase_if(rhythms, is_layer);
 
     const Rhythm beat = std::ranges::max(rhythms, {}, &Rhythm::turns);
     const PlaceCount& marker = heap_.places[beat.place];

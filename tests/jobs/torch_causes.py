@@ -1,7 +1,6 @@
 """A planted failure for each cause, and healthy jobs that resemble them, for two cards of 1 GiB.
 
-usage: SCENARIO...   Each runs in a process of its own, forked before CUDA starts; its name and pid are printed.
-A test finds a line by its comment.
+A test finds a line by its comment. usage: SCENARIO...
 """
 
 import collections
@@ -11,10 +10,10 @@ import gc
 import os
 import random
 import sys
-import time
 
 import torch
 import torch._dynamo  # every optimizer imports it, which is slow
+from forked import run_each
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -420,14 +419,4 @@ def two_networks():
         optimizers[0].step()
 
 
-gc.freeze()
-for name in sys.argv[1:]:
-    all_ended, in_use = os.pipe()
-    if (pid := os.fork()) == 0:
-        globals()[name]()
-        # PyTorch aborts if Python exits before the autograd engine's thread has dropped the last pass.
-        time.sleep(0.05)
-        break
-    os.close(in_use)
-    os.read(all_ended, 1)
-    print(name, pid, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+run_each(globals())
