@@ -102,6 +102,7 @@ void apply_statement(const History& history, const RefusalAt* refusal, DeviceRep
 
   Ledger& ledger = device.ledger;
   const bool has_blocks = blocks_agree(*stated, device);
+  if (has_blocks && !stated->has_free_bytes() && !stated->has_free_at_start()) return;
   if (has_blocks) {
     std::erase_if(ledger.rows, [](const LedgerRow& row) { return row.kind >= RowKind::kSharedHost; });
   } else {
@@ -129,7 +130,9 @@ void apply_statement(const History& history, const RefusalAt* refusal, DeviceRep
 
 void apply_statement(const History& history, RefusedRequest& failure) {
   const trace::Statement* stated = find_statement(history, failure.device);
-  if (stated != nullptr && !stated->library().empty()) failure.where.library = stated->library();
+  if (stated == nullptr) return;
+  if (failure.limit == 0) failure.limit = stated->limit();
+  if (!stated->library().empty() || shows_one_moment(*history.catalog)) failure.where.library = stated->library();
 }
 
 }  // namespace whyoom

@@ -89,7 +89,7 @@ bool Judge::card_unknown() {
   const bool has_tensors = device_.pool && (stated_.has_allocated() || device_.fragmentation);
   const bool has_pool_size = device_.ledger.bytes(RowKind::kHoles).has_value();
   const bool is_bfc = uses_bfc(request_.framework);
-  const bool complete = request_.requested && has_tensors && (is_bfc ? has_pool_size : free_is_known());
+  const bool complete = request_.requested && has_tensors && (free_is_known() || (is_bfc && has_pool_size));
   const bool brimful = has_tensors && row(RowKind::kLiveTensors) >= total_ / 100 * 90;
   if (total_ != 0 && (complete || brimful || !device_.stated)) return false;
   if (is_bfc && has_tensors && has_pool_size) {

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <fstream>
 
+#include "importers/core/core.h"
+#include "importers/gpu_core/gpu_core.h"
 #include "importers/snapshot/snapshot.h"
 #include "trace_format/chunk_writer.h"
 
@@ -36,6 +38,8 @@ Input::Kind kind_of(const ByteStream& stream) {
   if (head.empty()) stream.fail(stream.was_cut() ? "its compressed data is damaged or cut short" : "the file is empty");
   if (is_trace(head)) return Input::Kind::kTrace;
   if (is_snapshot(head)) return Input::Kind::kSnapshot;
+  if (is_gpu_core(head)) return Input::Kind::kGpuCore;
+  if (is_core(head)) return Input::Kind::kCore;
   std::error_code ignored;
   if (is_binary(head) || (head.front() == '\0' && fs::is_character_file(stream.path(), ignored)))
     stream.fail("not a whyoom trace, a PyTorch snapshot, a core file or a log");

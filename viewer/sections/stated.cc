@@ -21,6 +21,13 @@ void blank_zeros(Json& object, std::initializer_list<const char*> keys) {
   }
 }
 
+Json list_sizes(const trace::Statement& stated) {
+  Json sizes = Json::array();
+  for (int index = 0; index < std::min(stated.block_size_size(), stated.block_count_size()); ++index)
+    sizes.push_back({{"bytes", stated.block_size(index)}, {"count", stated.block_count(index)}});
+  return sizes;
+}
+
 void mark_device(Json& json, const DeviceReport& device, bool one_moment) {
   blank_zeros(json, {"total_bytes"});
   if (!device.named) blank(json, {"device"});
@@ -34,7 +41,8 @@ void mark_device(Json& json, const DeviceReport& device, bool one_moment) {
                               {"free_at_start_bytes", if_stated(stated.has_free_at_start(), stated.free_at_start())},
                               {"process_bytes", if_stated(stated.has_process_bytes(), stated.process_bytes())},
                               {"program_bytes", if_stated(stated.has_program_bytes(), stated.program_bytes())},
-                              {"map", to_json(stated.map())}};
+                              {"map", to_json(stated.map())},
+                              {"block_sizes", list_sizes(stated)}};
   if (!one_moment) return;
   blank(json, {"allocations", "driver", "managed_bytes", "imported_bytes", "contexts_created", "idle", "integrated"});
   blank(json["peak"], {"requested_bytes", "reserved_bytes", "time"});
@@ -73,6 +81,12 @@ void print_stated(Page& page, const Report& report) {
   if (!stated.map().empty()) {
     page.heading("The pool's map: * is in use, x is padding, _ is free");
     page.prose({stated.map()}, {"  "});
+  }
+  const int sizes = std::min(stated.block_size_size(), stated.block_count_size());
+  if (sizes != 0) page.heading("The largest groups of live blocks that the log lists");
+  for (int index = 0; index < sizes; ++index) {
+    page.line("  {:>9}  {} x {}", format_bytes(stated.block_size(index) * stated.block_count(index)),
+              stated.block_count(index), format_bytes(stated.block_size(index)));
   }
   if (stated.has_peak_allocated())
     page.heading(fmt::format("Peak: {} in use, by the pool's own count", format_bytes(stated.peak_allocated())));
