@@ -7,6 +7,7 @@
 
 #include "importers/core/bfc_heaps.h"
 #include "importers/core/memory_search.h"
+#include "importers/logs/log.h"
 #include "trace_format/core_image.h"
 
 namespace whyoom::importers {
@@ -139,7 +140,7 @@ class Scan {
           "and among several the latest cannot be told.");
     }
     add_ending(builder, std::move(caveats), true);
-    return std::move(builder).finish(input_.path());
+    return join_log_text(std::move(builder).finish(input_.path()), messages);
   }
 
   ByteStream& input_;
