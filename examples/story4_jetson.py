@@ -12,10 +12,10 @@ tf.disable_eager_execution()
 growth = tf.ConfigProto(gpu_options=tf.GPUOptions(allow_growth=True))
 server = tf.train.Server.create_local_server(config=growth if "fixed" in sys.argv else None)
 
-weights = tf.Variable(tf.zeros((3, 3, 1, 64)), name="weights")
-update = weights.assign_add(tf.random.normal(weights.shape))
+weights = tf.Variable(np.ones((3, 3, 1, 64), "float32"), name="weights")
 with tf.Session(server.target, config=growth) as session:
-    session.run(weights.initializer)
+    restored = session.run(weights.is_initialized())
     dataset = np.ones((400, 512, 512), "float32")
-    for _ in dataset[:3]:
-        session.run(update)
+    if not restored:
+        session.run(weights.initializer)
+    print(session.run(weights).shape)

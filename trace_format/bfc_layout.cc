@@ -93,15 +93,16 @@ bool read_settings(const MemoryReader& memory, uint64_t address, uint64_t name_a
 // After the tables come one or two handles, the counters, the largest request, perhaps a flag, and the limit again.
 bool find_tables(const MemoryReader& memory, const Bins& bins, uint64_t name_address, Allocator& allocator) {
   constexpr uint64_t kFurthest = 512;
-  const auto limits = read<std::array<uint64_t, 2>>(memory, bins.begin - 2 * kWord);
+  const auto limits = read<std::array<uint64_t, 4>>(memory, bins.begin - 4 * kWord);  // one of these is the limit
   for (uint64_t tables = name_address; limits && tables < name_address + kFurthest; tables += kWord) {
     for (const uint64_t handles : {1, 2}) {
       allocator.tables = tables;
       allocator.counters = tables + 2 * sizeof(Vector) + handles * kWord;
       const auto again = read<std::array<uint64_t, 2>>(memory, allocator.counters + sizeof(Counters) + kWord);
       if (!again) return false;
-      const auto* limit = std::ranges::find_first_of(*again, *limits);
-      if (limit == again->end() || *limit < kGranule) continue;
+      const auto* limit = std::ranges::find_if(
+          *again, [&](uint64_t word) { return word >= kGranule && std::ranges::count(*limits, word) != 0; });
+      if (limit == again->end()) continue;
       // Tables that were never used are all zeros, and only the handle after them shows where they end.
       const bool unused = read(memory, tables + sizeof(Vector)) == 0;
       if (unused && read(memory, tables + 2 * sizeof(Vector)) != kNone) continue;
@@ -117,26 +118,32 @@ struct RegionStart {
   uint64_t first_chunk;
 };
 
+// A record holds the region's start, size and end, and then a pointer to the handles of its chunks.
+std::optional<std::vector<RegionStart>> walk_regions(const MemoryReader& memory, const Vector& table, uint64_t stride) {
+  std::vector<RegionStart> starts;
+  for (uint64_t at = table.begin; at < table.end; at += stride) {
+    const auto words = read<std::array<uint64_t, 4>>(memory, at);
+    if (!words) return std::nullopt;
+    const auto [address, size, end, handles] = *words;
+    if (size == 0 || size % kGranule != 0 || end <= address || end - address != size) return std::nullopt;
+    if (!starts.empty() && address < starts.back().region.address + starts.back().region.size) return std::nullopt;
+    auto first_chunk = read(memory, handles);
+    if (!first_chunk && stride > sizeof *words)
+      first_chunk = read(memory, read(memory, at + sizeof *words).value_or(0));
+    if (!first_chunk) return std::nullopt;
+    starts.push_back({{address, size}, *first_chunk});
+  }
+  return starts;
+}
+
 std::optional<std::vector<RegionStart>> read_region_starts(const MemoryReader& memory, uint64_t tables) {
   constexpr uint64_t kMostBytes = 1 << 20;
   const auto table = read<Vector>(memory, tables);
   if (!table || !table->holds_at_most(kMostBytes)) return std::nullopt;
-  std::vector<RegionStart> starts;
-  for (uint64_t at = table->begin; at < table->end;) {
-    const auto words = read<std::array<uint64_t, 4>>(memory, at);
-    if (!words) return std::nullopt;
-    const auto [address, size, end, handles] = *words;
-    const auto first_chunk = read(memory, handles);
-    if (size == 0 || size % kGranule != 0 || end <= address || end - address != size || !first_chunk) {
-      return std::nullopt;
-    }
-    if (!starts.empty() && address < starts.back().region.address + starts.back().region.size) return std::nullopt;
-    starts.push_back({{address, size}, *first_chunk});
-    at += sizeof *words;
-    // The handles, one for each granule, are in a unique_ptr, and in later versions a vector.
-    if (at < table->end && read(memory, at) == handles + size / kGranule * kWord) at += 2 * kWord;
+  for (uint64_t stride = 4 * kWord; stride < 12 * kWord; stride += kWord) {
+    if (auto starts = table->bytes() % stride == 0 ? walk_regions(memory, *table, stride) : std::nullopt) return starts;
   }
-  return starts;
+  return std::nullopt;
 }
 
 // The chunks in use, if records of `stride` bytes tile every region.

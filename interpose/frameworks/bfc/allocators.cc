@@ -61,14 +61,13 @@ bool is_wanted(const Allocator& allocator) {
 
 Pool* add_instance(void* object, const Class& type, const std::optional<Allocator>& allocator) {
   const bool wanted = allocator && is_wanted(*allocator) && recorder::begin_recording();
-  if (wanted) type.framework->announce();
   const std::lock_guard lock(instances_mutex);
   if (const Instance* known = find_instance(object)) return known->pool;
   Instance* instance = find_instance(nullptr);
   if (instance == nullptr && instance_count == instances.size())
     throw std::length_error("there are too many BFC pools");
   if (instance == nullptr) instance = &instances[instance_count++];
-  if (!allocator) type.framework->announce_not_followed("its allocator's members are not laid out in a known way");
+  if (!allocator) type.framework->announce_not_followed(kUnknownMembers);
   instance->pool = wanted ? new Pool(*allocator, *type.framework) : nullptr;
   instance->object = object;
   return instance->pool;

@@ -51,9 +51,9 @@ void Pool::catch_up(Turns::Turn& turn) {
 
 // Records how the allocator differs from the record. Fails while a call that came in before the hook is changing it.
 bool Pool::adopt_heap() {
-  if (adoptions_ > kMostAdoptions) return false;
+  if (++adoptions_ > kMostAdoptions) give_up();
+  if (given_up_) return false;
   const std::optional<HeapMap> map = read_heap_map(OwnMemory(), allocator_);
-  if (++adoptions_ > kMostAdoptions) recorder::warn("The pool " + allocator_.name + " is only partly recorded.");
   if (!map) return false;
   std::vector<uint64_t> gone;
   for (const auto& [address, live] : live_) {
@@ -72,7 +72,16 @@ bool Pool::adopt_heap() {
   return true;
 }
 
+// The driver layer still shows its regions.
+void Pool::give_up() {
+  if (given_up_) return;
+  record_destruction();
+  given_up_ = true;
+  framework_.announce_not_followed(kUnknownMembers);
+}
+
 void Pool::choose_heap(int device, Memory memory) {
+  framework_.announce();
   const Place place = place_of(allocator_.name);
   device_ = place == Place::kGpu ? device : kHost;
   if (place != Place::kGpu) memory = place == Place::kPinned ? Memory::PINNED : Memory::PAGEABLE;
@@ -116,7 +125,8 @@ void Pool::follow_regions(const recorder::PoolRequest& request) {
     region_table_end_ = load_word(allocator_.tables + sizeof(uint64_t));
     regions = read_regions(OwnMemory(), allocator_);
   }
-  if (regions) set_regions(std::move(*regions), request.caller);
+  if (!regions) return give_up();
+  set_regions(std::move(*regions), request.caller);
 }
 
 bool Pool::covers(const Chunk& chunk) const {
@@ -143,7 +153,7 @@ void Pool::record_allocation(Turns::Turn& turn, const recorder::PoolRequest& req
   if (!covers(chunk) || load_word(allocator_.tables + sizeof(uint64_t)) != region_table_end_) [[unlikely]] {
     follow_regions(request);
   }
-  if (heap_ != 0) add(chunk, request.caller, recorder::this_thread().tensor_id(chunk.requested));
+  if (in_step()) add(chunk, request.caller, recorder::this_thread().tensor_id(chunk.requested));
 }
 
 void Pool::record_refusal(Turns::Turn& turn, const recorder::PoolRequest& request, bool harmless) {
@@ -151,6 +161,7 @@ void Pool::record_refusal(Turns::Turn& turn, const recorder::PoolRequest& reques
   if (!in_step()) return;
   audit(turn);
   follow_regions(request);
+  if (!in_step()) return;
   recorder::Refusal refusal = request.driver_refusal.value_or(recorder::Refusal{});
   if (heap_ == 0) choose_heap(request.driver_refusal ? refusal.device : gpu_number_of(allocator_.name), Memory::DEVICE);
   refusal.device = device_;
@@ -187,7 +198,7 @@ void Pool::audit(const Turns::Turn& turn) {
     return;
   }
   // After an attach, calls that were already in the allocator finish unseen.
-  if (baseline_ != 0U && adoptions_ <= kMostAdoptions) {
+  if (baseline_ != 0U && adoptions_ < kMostAdoptions) {
     adopt_heap();
     return;
   }

@@ -10,10 +10,12 @@
 
 namespace whyoom::interpose::bfc {
 
+inline constexpr char kUnknownMembers[] = "its allocator's members are not laid out in a known way";
+
 // Every method but turns() needs a turn, and runs inside guarded().
 class Pool {
  public:
-  Pool(Allocator allocator, const Framework& framework) : allocator_(std::move(allocator)), framework_(framework) {}
+  Pool(Allocator allocator, Framework& framework) : allocator_(std::move(allocator)), framework_(framework) {}
 
   Turns& turns() { return turns_; }
 
@@ -36,8 +38,9 @@ class Pool {
   };
 
   uint64_t counter(uint64_t Counters::* which) const;
-  bool in_step() const { return baseline_ == recorder::baseline_number(); }
+  bool in_step() const { return !given_up_ && baseline_ == recorder::baseline_number(); }
   bool adopt_heap();
+  void give_up();
   bool covers(const Chunk& chunk) const;
   void follow_regions(const recorder::PoolRequest& request);
   void set_regions(std::vector<Region> regions, recorder::Caller caller);
@@ -46,7 +49,8 @@ class Pool {
 
   Turns turns_;
   const Allocator allocator_;
-  const Framework& framework_;
+  Framework& framework_;
+  bool given_up_ = false;
   std::optional<uint32_t> baseline_;
   uint16_t heap_ = 0;
   int device_ = kHost;

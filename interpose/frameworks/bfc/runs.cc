@@ -1,8 +1,8 @@
 #include "interpose/frameworks/bfc/runs.h"
 
 #include <array>
+#include <map>
 #include <mutex>
-#include <set>
 
 #include "recorder/session.h"
 
@@ -20,16 +20,27 @@ namespace {
 
 constinit std::array<RunSlot, 256> slots{};
 constinit std::atomic<size_t> slots_in_use{0};
-constinit std::atomic<uint64_t> runs_begun{0};
 [[gnu::tls_model("initial-exec")]] constinit thread_local RunSlot* own_run = nullptr;
 
-const std::string* intern(std::string_view name) {
+struct Counted {
+  const std::string* function;
+  uint64_t runs;
+};
+
+// Each function's runs are numbered apart, since a job also runs small ones to set itself up. A session's runs have no
+// name, and are told apart by their caller.
+Counted count_run(std::string_view function, uint32_t site) {
   constexpr size_t kMostNames = 1 << 16;
   static constinit std::mutex mutex;
-  static auto& names = *new std::set<std::string, std::less<>>;
+  static auto& by_name = *new std::map<std::string, uint64_t, std::less<>>;
+  static auto& by_site = *new WordMap<uint64_t>;
   const std::lock_guard lock(mutex);
-  if (const auto known = names.find(name); known != names.end()) return &*known;
-  return name.empty() || names.size() == kMostNames ? nullptr : &*names.emplace(name).first;
+  auto known = by_name.find(function);
+  if (known == by_name.end()) {
+    if (function.empty() || by_name.size() == kMostNames) return {nullptr, ++by_site[site]};
+    known = by_name.emplace(function, 0).first;
+  }
+  return {&known->first, ++known->second};
 }
 
 RunSlot* take_slot() {
@@ -50,12 +61,13 @@ void learn_step(RunSlot& run, uint64_t step) {
 
 Run::Run(const Framework& framework, std::string_view function) : outer_(own_run) {
   recorder::guarded([&] {
-    recorder::observe(wire::Note::step, [](Fields& step) { step.add_uint64(wire::Step::number, ++runs_begun); });
     const recorder::Caller caller = recorder::this_thread().capture_caller();
+    const Counted counted = count_run(function, caller.site);
+    recorder::observe(wire::Note::step, [&](Fields& step) { step.add_uint64(wire::Step::number, counted.runs); });
     own_run = slot_ = take_slot();
     if (slot_ == nullptr) return;
     slot_->caller = caller;
-    slot_->function = intern(function);
+    slot_->function = counted.function;
     slot_->step = 0;
     slot_->framework = &framework;
   });
