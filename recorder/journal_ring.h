@@ -30,6 +30,8 @@ class JournalRing {
   void append(const Event& event) {
     if (const std::optional<uint64_t> sequence = try_reserve(1)) [[likely]] {
       slot(*sequence).publish(*sequence, event);
+      // The writer's core has the next slots, and a store that waits for one would hold up the next reservation.
+      __builtin_prefetch(&slot(*sequence + kSlotsAhead), 1);
     } else {
       append_slowly(event);
     }
@@ -54,6 +56,8 @@ class JournalRing {
   void spill_written();
 
  private:
+  static constexpr uint64_t kSlotsAhead = 4;
+
   static uint64_t load(const uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
   static void store(uint64_t& word, uint64_t value) { __atomic_store_n(&word, value, __ATOMIC_RELEASE); }
   JournalSlot& slot(uint64_t sequence) { return slots_[sequence & (count_ - 1)]; }

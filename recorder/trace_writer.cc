@@ -100,7 +100,6 @@ void TraceWriter::write_chunk(uint64_t journal_end) {
   bytes_since_checkpoint_ += bytes.size();
   recent_.add_chunk(bytes, journal_end);
   if (file_) file_->append(bytes);
-  if (sink_) sink_(bytes);
 }
 
 // Often enough to bound both a replay and the core image; seldom enough to stay a small share of the trace.
@@ -116,7 +115,6 @@ void TraceWriter::write_checkpoint() {
   const std::string bytes = chunk_.checkpoint(table_.checkpoint(), ring_.tail());
   recent_.add_checkpoint(bytes, events_, last_time_, ring_.tail());
   if (file_) file_->append(bytes);
-  if (sink_) sink_(bytes);
   events_at_checkpoint_ = events_;
   bytes_since_checkpoint_ = 0;
   ++checkpoints_written;
@@ -155,7 +153,9 @@ void TraceWriter::thin(const std::function<bool()>& go_on) {
                          (room == BoundedFile::Room::kScarce && time - drained >= kSlowDrainInterval);
     if (wanted && allowed) {
       drained = time;
-      drain_piece(ring_.head());
+      const uint64_t sip = ring_.tail() + ring_.slots().size() / 32;
+      // A note may be longer than a sip.
+      if (room == BoundedFile::Room::kAmple || !drain_piece(std::min(sip, ring_.head()))) drain_piece(ring_.head());
     }
     return true;
   });

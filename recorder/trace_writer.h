@@ -19,11 +19,8 @@ inline constinit std::atomic<uint64_t> checkpoints_written{0};
 // Empties the journal into the live table, the core image and the open trace, if there is one. Trouble throws.
 class TraceWriter {
  public:
-  using Sink = std::function<void(std::string_view)>;
-
   // `journal` is the ring's file, if it has one.
   TraceWriter(JournalRing& ring, const std::filesystem::path& journal);
-  TraceWriter(JournalRing& ring, Sink sink) : TraceWriter(ring, std::filesystem::path()) { sink_ = std::move(sink); }
 
   // Starts a trace in an empty file, with the definitions and the live blocks that are known so far. `max_size` covers
   // the journal too.
@@ -48,7 +45,6 @@ class TraceWriter {
 
   JournalRing& ring_;
   Mapping journal_view_;
-  Sink sink_;
   ChunkWriter chunk_;
   LiveTable table_;
   RecentTrace recent_;

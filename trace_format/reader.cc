@@ -97,7 +97,7 @@ bool TraceFile::replaced() const {
   struct stat opened{};
   struct stat named{};
   return fstat(fileno(file_.get()), &opened) == 0 && stat(path_.c_str(), &named) == 0 && S_ISREG(named.st_mode) &&
-         opened.st_dev == named.st_dev && opened.st_ino != named.st_ino && process_.journal_id() != 0;
+         opened.st_ino != named.st_ino && path_.extension() == kTraceSuffix;
 }
 
 void TraceFile::follow(bool last) {

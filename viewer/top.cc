@@ -22,7 +22,7 @@ std::string describe_state(const ProcessNow& now) {
 std::string time_left(const Growth& growth) { return format_duration(*growth.steps_left * growth.step_us); }
 
 void print_table(Page& page, const TopView& view) {
-  constexpr char kRow[] = "{:>4} {:>8}  {:<7} {:>9} {:>9} {:>9} {:>9} {:>10} {:>9}  {}";
+  static constexpr char kRow[] = "{:>4} {:>8}  {:<7} {:>9} {:>9} {:>9} {:>9} {:>10} {:>9}  {}";
   page.gap();
   page.row({{fmt::format(kRow, "rank", "pid", "memory", "live", "reserved", "peak", "free", "a step", "full in", ""),
              Ink::kDim}});
