@@ -109,4 +109,4 @@ def write(path: Path, run: Run) -> None:
             add(columns(rows))
         refusal = pb.Refusal(heap=1, requested=CARD // 2, growth=CARD // 2, site=LEAK_SITE, thread=1, error=2)
         ending = [pb.Note(time=clock + 1, refusal=refusal)] * run.fails
-        add(pb.Events(), [*ending, pb.Note(time=clock + 2, exit=pb.Exit(status=run.fails))])
+        add(pb.Events(), [*ending, pb.Note(time=clock + 2, exit=pb.Exit(status=int(run.fails)))])

@@ -19,6 +19,7 @@ namespace {
 constexpr size_t kProcessesInFull = 8;
 constexpr Detail kMainDetail{.columns = 2000, .still_columns = 40};
 constexpr Detail kOtherDetail{.columns = 300, .still_columns = 6};
+constexpr Detail kDiffDetail{.columns = 1000, .still_columns = 1};
 constexpr size_t kMostPackedBytes = 6'500'000;  // base64 adds a third
 
 std::string base64(std::span<const uint8_t> bytes) {
@@ -128,7 +129,7 @@ std::string render_html(Investigation& source) {
 std::string render_diff_html(const Json& diff, Investigation& a, Investigation& b) {
   Tables tables;
   Json processes = Json::array();
-  for (Investigation* side : {&a, &b}) processes.push_back(describe_process(*side, {.columns = 1000}, tables));
+  for (Investigation* side : {&a, &b}) processes.push_back(describe_process(*side, kDiffDetail, tables));
   Page text({});
   text.prose({diff["summary"]});
   return wrap({{"diff", diff}, {"processes", std::move(processes)}, {"tables", std::move(tables).finish()}},

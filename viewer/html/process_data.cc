@@ -226,13 +226,10 @@ Json describe_process(Investigation& source, const Detail& detail, Tables& table
   const Report& report = source.report;
   Encoder encoder(source, tables);
   std::map<int, Json::array_t> stills;
-  TimelineOptions options{detail.columns, detail.still_columns};
-  if (detail.still_columns != 0) {
-    options.on_still = [&](const Still& still, const Replay& state) {
-      stills[still.device].push_back(encoder.still(still, state));
-    };
-  }
-  const Timeline timeline = build_timeline(source, options);
+  const auto on_still = [&](const Still& still, const Replay& state) {
+    stills[still.device].push_back(encoder.still(still, state));
+  };
+  const Timeline timeline = build_timeline(source, {detail.columns, detail.still_columns, on_still});
 
   Json devices = Json::array();
   for (const DeviceTimeline& device : timeline.devices) {

@@ -8,7 +8,7 @@ namespace whyoom {
 // As in TimelineOptions.
 struct Detail {
   size_t columns = 0;
-  size_t still_columns = 0;  // 0: no moment is shown in full
+  size_t still_columns = 0;
 };
 
 // One process as the page draws it.

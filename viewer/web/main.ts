@@ -61,7 +61,7 @@ function showReport(page: Page, process: Process, ordinal = process.device): voi
       view?.controls,
     ],
     [
-      h("div", "answer", verdictCard(process), view?.ledger),
+      h("div", "answer", verdictCard(page.tables, process), view?.ledger),
       ranksCard(page, process, open),
       view?.cards,
       findingsCard(report),

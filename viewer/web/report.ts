@@ -26,6 +26,7 @@ export interface Totals {
 export interface DeviceState {
   total_bytes?: number | null;
   current: Totals;
+  peak: Totals;
   ledger: { name: string; bytes: number; shade: string }[];
   unknown_rows?: string[];
   managed_bytes?: number;

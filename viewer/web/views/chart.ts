@@ -13,7 +13,7 @@ export interface View {
   dragged?: [number, number];
 }
 
-export const MARGIN = { left: 58, right: 8, top: 26, bottom: 30 };
+export const MARGIN = { left: 58, right: 8, top: 32, bottom: 30 };
 const SECOND = 1e6;
 const CLOCK_STEPS = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200].map((step) => step * SECOND);
 
@@ -31,6 +31,11 @@ export function lastUpTo(sorted: number[], value: number): number {
 function roundStep(least: number): number {
   const power = 10 ** Math.floor(Math.log10(Math.max(least, 1)));
   return [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= least) ?? power;
+}
+
+// The capacity, unless most of the chart would then be empty.
+export function ceilingFor(highest: number, capacity: number): number {
+  return capacity > 0 && highest > capacity / 2 ? Math.max(highest, capacity) : highest * 1.1;
 }
 
 // The areas behind the bands, tallest first.
@@ -77,10 +82,11 @@ export class Chart {
     const areas = this.areas.map(({ shade, column }) => ({ shade, heights: read(column, this.fullest(column)) }));
     const live = read(timeline.requested, this.shown);
     const highest = Math.max(1, ...live, ...areas.map((area) => Math.max(...area.heights)));
-    this.ceiling = this.view.ceiling ?? (highest > capacity / 2 ? Math.max(highest, capacity) : highest * 1.1);
+    this.ceiling = this.view.ceiling ?? ceilingFor(highest, capacity);
 
     this.drawAxes();
     for (const { shade, heights } of areas) this.area(shade, heights);
+    this.drawSteps();
     this.area("rest", live);
     const stacked = this.shown.map(() => 0);
     const layers = this.view.bands.map((band) => {
@@ -90,7 +96,6 @@ export class Chart {
       return { shade: `band${band.rank}`, heights: [...stacked] };
     });
     for (const { shade, heights } of layers.reverse()) this.area(shade, heights);
-    this.drawSteps();
     this.drawLimits();
     this.drawMarks();
   }
@@ -161,15 +166,19 @@ export class Chart {
     const steps = this.process.steps
       .map(([number, time]) => ({ number, x: Math.round(this.x(this.positionOfTime(time))) }))
       .filter((step) => this.inView(step.x));
-    let [lineAfter, labelAfter] = [0, 0];
-    for (const { number, x } of steps) {
-      if (x < lineAfter) continue;
-      lineAfter = x + 8;
-      surface.box("step", x, MARGIN.top, 1, this.floor - MARGIN.top);
-      if (x < labelAfter || x > surface.width - 56) continue;
-      labelAfter = x + 90;
-      surface.text("dim", `step ${number}`, x + 4, MARGIN.top + 9);
-    }
+    // Of crowded steps, those that pass a round number.
+    const perPixel = steps.length > 1 ? (steps[steps.length - 1].number - steps[0].number) / this.columns : 0;
+    const [lineEvery, labelEvery] = [roundStep(perPixel * 16), roundStep(perPixel * 90)];
+    let labelAfter = 0;
+    steps.forEach(({ number, x }, index) => {
+      const before = steps[index - 1]?.number ?? number - 1;
+      const passes = (every: number) => Math.floor(number / every) > Math.floor(before / every);
+      if (passes(lineEvery) || passes(labelEvery)) surface.box("step", x, MARGIN.top, 1, this.floor - MARGIN.top);
+      if (!passes(labelEvery) || x < labelAfter || x > surface.width - 64) return;
+      const label = `step ${format.number(number)}`;
+      labelAfter = x + surface.pen.measureText(label).width + 12;
+      surface.text("dim", label, x + 4, MARGIN.top + 9);
+    });
     const since =
       this.process.itemised_since && Math.min(this.x(this.positionOfTime(this.process.itemised_since)), surface.width);
     if (since > MARGIN.left + 200) surface.text("dim", "Only totals were kept here", MARGIN.left + 8, MARGIN.top + 9);
@@ -206,9 +215,10 @@ export class Chart {
     let taken: [number, number] = [0, 0];
     const label = (shade: string, text: string, x: number) => {
       const width = surface.pen.measureText(text).width;
-      let left = Math.max(MARGIN.left + 110, Math.min(x - width / 2, surface.width - width));
-      if (left < taken[1] && left + width > taken[0]) left = taken[0] > 330 ? taken[0] - width : taken[1];
-      surface.text(shade, text, left, 9);
+      let left = Math.max(MARGIN.left, Math.min(x - width / 2, surface.width - width));
+      if (left < taken[1] && left + width > taken[0])
+        left = taken[0] - width > MARGIN.left ? taken[0] - width : taken[1];
+      surface.text(shade, text, left, 8);
       taken = [left - 14, left + width + 14];
     };
     if (failure) {

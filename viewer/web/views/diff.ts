@@ -3,14 +3,20 @@ import { bar, type Child, card, figure, h, list, size } from "../dom";
 import * as format from "../format";
 import type { Diff, Difference, DiffSide } from "../report";
 import { type Column, Table } from "../table";
-import { TimelineView } from "./timeline";
+import { ceilingFor } from "./chart";
+import { clearerAxis, TimelineView } from "./timeline";
 
 function differences(id: string, title: string, rows: Difference[], ordered = false): Child {
   const change = (row: Difference) => row.delta_bytes ?? 0;
   const widest = rows.reduce((most, row) => Math.max(most, Math.abs(change(row))), 0);
   const source = (row: Difference) => (row.b_frame ?? row.a_frame)?.source ?? "";
   const columns: (Column<Difference> | false)[] = [
-    { title: "Name", class: "wide", key: (row) => row.name, cell: (row) => h("span", { title: row.name }, row.name) },
+    {
+      title: "Name",
+      class: rows.some(source) ? "name" : "half",
+      key: (row) => row.name,
+      cell: (row) => h("span", { title: row.name }, row.name),
+    },
     rows.some(source) && {
       title: "Source",
       class: "wide",
@@ -27,7 +33,7 @@ function differences(id: string, title: string, rows: Difference[], ordered = fa
     },
     {
       title: "",
-      class: "gauge diverging",
+      class: "diverging",
       cell: (row) => h("div", "", bar(-change(row), widest, "band0"), bar(change(row), widest, "band1")),
     },
   ];
@@ -52,15 +58,17 @@ function matchColours(a: Device | undefined, b: Device | undefined): void {
 
 export function diffPage(page: Page, diff: Diff): Child {
   const devices = page.processes.map((process) => process.devices.find(({ ordinal }) => ordinal === process.device));
-  matchColours(devices[0], devices[1]);
+  matchColours(devices[1], devices[0]);
   const columns = devices.map((device) => device?.timeline.in_use ?? device?.timeline.tracked ?? []);
   const highest = columns.flat().reduce((most, bytes) => Math.max(most, bytes), 1);
   const capacity = Math.max(...devices.map((device) => device?.capacity ?? 0));
-  const ceiling = highest > capacity / 2 ? Math.max(highest, capacity) : highest * 1.1;
+  const ceiling = ceilingFor(highest, capacity);
+  const axes = devices.map((device, index) => device && clearerAxis(page.processes[index], device.timeline));
+  const axis = axes.includes("event") ? "event" : "time";
 
   const side = (letter: string, facts: DiffSide, process: Process, device: Device | undefined) => {
     const chart =
-      device && hasHistory(device.timeline) ? new TimelineView(page.tables, process, device, { ceiling }) : null;
+      device && hasHistory(device.timeline) ? new TimelineView(page.tables, process, device, { ceiling, axis }) : null;
     return card(
       `side-${letter}`,
       [h("span", "letter", letter), h("span", { title: facts.trace }, format.baseName(facts.trace))],
@@ -79,9 +87,13 @@ export function diffPage(page: Page, diff: Diff): Child {
   const settings = diff.settings.map(({ name, a, b }) => figure(name, `${a ?? "not set"} → ${b ?? "not set"}`));
   return [
     h("section", { id: "verdict", class: "card" }, h("h1", "", diff.summary), h("dl", "facts", settings)),
+    h(
+      "div",
+      "sides",
+      side("A", diff.a, page.processes[0], devices[0]),
+      side("B", diff.b, page.processes[1], devices[1]),
+    ),
     differences("lines", "By line", diff.lines),
-    side("A", diff.a, page.processes[0], devices[0]),
-    side("B", diff.b, page.processes[1], devices[1]),
     differences("ledger-rows", "By ledger row", diff.ledger, true),
     differences("categories", "By category", diff.categories),
     differences("ops", "By op", diff.ops),

@@ -1,10 +1,9 @@
 import type { Frame, Still, Tables } from "../data";
 import { card, fill, h, onKeys, searchBox, size, swatch } from "../dom";
 import * as format from "../format";
-import { buildTree, type FlameNode, framesOf } from "./flame_tree";
+import { buildTree, type FlameNode, framesOf, SLIVER } from "./flame_tree";
 
 const ROW = 22; // pixels
-const NARROWEST = 0.002; // of the width
 const MOST_CELLS = 5000;
 
 interface Cell {
@@ -75,7 +74,7 @@ export class FlameView {
       let { left } = this.cells[index];
       for (const child of [...node.children.values()].sort((a, b) => b.bytes - a.bytes)) {
         const width = child.bytes / focus.bytes;
-        if (!(width >= NARROWEST)) break;
+        if (!(width >= SLIVER)) break;
         this.cells.push(this.cell(child, depth + 1, left, width));
         left += width;
       }

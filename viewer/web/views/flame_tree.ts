@@ -1,6 +1,8 @@
 // Merges a moment's stacks into a tree.
 import type { Frame, Still, Tables } from "../data";
 
+export const SLIVER = 0.002; // of the width
+
 export interface FlameNode {
   key: string;
   label: string;
@@ -41,10 +43,29 @@ function levelsOf(tables: Tables, innermost: number, fold: boolean): Level[] {
   return fold && levels.length > 2 && levels[0].label === "native code" ? levels.slice(1) : levels;
 }
 
+function make({ key, label, kind }: Level, parent?: FlameNode): FlameNode {
+  return { key, label, kind, frames: new Set(), bytes: 0, count: 0, parent, children: new Map() };
+}
+
+// Children too narrow to draw go under one node, which can be zoomed into.
+function gatherSlivers(node: FlameNode): void {
+  const slivers = [...node.children.values()].filter((child) => child.bytes < node.bytes * SLIVER);
+  if (slivers.length > 1 && (node.key !== "slivers" || slivers.length < node.children.size)) {
+    const group = make({ key: "slivers", label: `${slivers.length} smaller`, kind: "folded", frames: [] }, node);
+    node.children.set(group.key, group);
+    for (const sliver of slivers) {
+      node.children.delete(sliver.key);
+      group.children.set(sliver.key, sliver);
+      sliver.parent = group;
+      group.bytes += sliver.bytes;
+      group.count += sliver.count;
+      for (const frame of sliver.frames) group.frames.add(frame);
+    }
+  }
+  for (const child of node.children.values()) gatherSlivers(child);
+}
+
 export function buildTree(tables: Tables, still: Still, fold: boolean): FlameNode {
-  const make = ({ key, label, kind }: Level, parent?: FlameNode): FlameNode => {
-    return { key, label, kind, frames: new Set(), bytes: 0, count: 0, parent, children: new Map() };
-  };
   const root = make({ key: "", label: "all live blocks", kind: "root", frames: [] });
   for (const [innermost, bytes, count] of still.stacks) {
     let node = root;
@@ -59,5 +80,6 @@ export function buildTree(tables: Tables, still: Still, fold: boolean): FlameNod
       outer.count += count;
     }
   }
+  gatherSlivers(root);
   return root;
 }

@@ -22,16 +22,19 @@ export class HoldersView {
   ) {
     const name = ([holder]: Holding) => tables.holders[holder].name;
     const shade = (row: Holding) => shadeOf(device.timeline, name(row));
-    const source = (row: Holding) => this.frames(row)[0]?.source ?? "";
+    const source = (row: Holding) => {
+      const [frame] = this.frames(row);
+      return frame?.source ?? (frame?.place && frame.function ? `in ${frame.function}` : "");
+    };
     const largest = ([, , , groupCount, [[, count, work]]]: Holding) => [
-      describeGroup(count, tables.texts[work]),
+      tables.texts[work] && describeGroup(count, tables.texts[work]),
       groupCount > 1 && h("span", "dim", ` +${groupCount - 1}`),
     ];
     this.table = new Table<Holding>(
       [
         { title: "Holder", class: "name", key: name, cell: (row) => [swatch(shade(row)), name(row)] },
         { title: "Source", class: "wide", cell: (row) => h("code", { title: source(row) }, source(row)) },
-        { title: "Largest share", class: "wide", cell: largest },
+        { title: "Mostly", class: "wide", cell: largest },
         { title: "Blocks", class: "figure", key: (row) => row[2], cell: (row) => format.number(row[2]) },
         { title: "Size", class: "figure", key: (row) => row[1], cell: (row) => size(row[1]) },
         { title: "", class: "gauge", cell: (row) => bar(row[1], this.total, shade(row)) },

@@ -1,6 +1,6 @@
 // The address space: segments end to end on one scale, wrapped over rows.
 import { type Device, Kind, type Piece, type Process, type Segment, type Still, shadeOf, type Tables } from "../data";
-import { bar, button, type Child, card, codeLine, fill, h, onKeys, size, swatch } from "../dom";
+import { bar, button, type Child, card, fill, h, onKeys, size, sourceLine, swatch } from "../dom";
 import * as format from "../format";
 import { Surface } from "../surface";
 
@@ -91,10 +91,19 @@ export class MapView {
       ["All holes together", holes?.hole_bytes, "holes"],
       ["Free on the card", still.device.ledger.find((row) => row.shade === "free")?.bytes, "free"],
     ];
-    const longest = Math.max(...all.map(([, bytes]) => bytes ?? 0));
+    // What is far longer than the request and the largest hole fades out, so that those two stay readable.
+    const sizes = all.map(([, bytes]) => bytes ?? 0);
+    const longest = Math.min(Math.max(...sizes), 3 * Math.max(sizes[0], sizes[1]) || Infinity);
     const rows = all.map(
       ([name, bytes, shade]) =>
-        typeof bytes === "number" && h("div", "scaled", h("span", "", name), size(bytes), bar(bytes, longest, shade)),
+        typeof bytes === "number" &&
+        h(
+          "div",
+          "scaled",
+          h("span", "", name),
+          size(bytes),
+          bar(bytes, longest, bytes > longest ? `${shade} cut` : shade),
+        ),
     );
     return rows.some(Boolean) && h("div", "comparison", h("h3", "", "To one scale"), rows);
   }
@@ -107,7 +116,7 @@ export class MapView {
         size(hole_bytes),
         h("span", "dim", ` beside ${format.count(count, "block")} (${format.bytes(bytes)})`),
       ),
-      frame && codeLine(format.place(frame), frame.file, frame.source),
+      frame ? sourceLine(frame) : h("div", "line dim", "no known line"),
     ]);
     return rows.length > 0 && h("div", "pins", h("h3", "", "Lines whose blocks border holes"), rows);
   }

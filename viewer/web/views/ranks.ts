@@ -30,7 +30,7 @@ export function ranksCard(page: Page, current: Process, open: (process: Process)
       { title: "", class: "wide", cell: (rank) => bar(peak(rank), top, shade(rank)) },
       { title: "", class: "figure", cell: opener },
     ],
-    { shown: 8 },
+    { shown: overview.length >= STRIP_FROM ? 4 : overview.length },
   );
   const columns = overview.map((rank) => {
     const column = h("i", {
@@ -53,7 +53,7 @@ export function ranksCard(page: Page, current: Process, open: (process: Process)
         { class: `strip ${overview.length < 200 ? "spaced" : ""}`, role: "img", "aria-label": "Each rank's peak" },
         columns,
       ),
-    many && h("div", "ends dim", ends),
+    many && h("div", "ends dim", ends[0], `Each rank's peak, on a scale of ${format.bytes(top)}`, ends[1]),
     table.show(many ? [...inFull.keys(), ...overview.filter((rank) => !inFull.has(rank))] : overview),
   );
 }

@@ -14,10 +14,11 @@ export interface Picker {
 }
 
 // A job that starts slowly and fails fast would be a sliver on the time axis.
-function clearerAxis({ time, event }: Timeline): keyof Point {
+export function clearerAxis(process: Process, { time, event }: Timeline): keyof Point {
+  if (process.itemised_since) return "time";
   const at = (share: number) =>
     time[Math.max(0, lastUpTo(event, event[0] + (event[event.length - 1] - event[0]) * share))];
-  return at(0.9) - at(0.1) > (time[time.length - 1] - time[0]) / 3 ? "time" : "event";
+  return at(0.7) - at(0.3) > (time[time.length - 1] - time[0]) / 6 ? "time" : "event";
 }
 
 export class TimelineView {
@@ -33,11 +34,11 @@ export class TimelineView {
     private readonly tables: Tables,
     private readonly process: Process,
     private readonly device: Device,
-    private readonly options: { picker?: Picker; ceiling?: number },
+    private readonly options: { picker?: Picker; ceiling?: number; axis?: keyof Point },
   ) {
     const { holders, categories } = device.timeline;
     this.view = {
-      axis: process.itemised_since ? "time" : clearerAxis(device.timeline),
+      axis: options.axis ?? clearerAxis(process, device.timeline),
       from: 0,
       to: 1,
       bands: holders,
@@ -156,7 +157,7 @@ export class TimelineView {
   private pickAt(x: number): void {
     const { stills } = this.device;
     const nearest = Math.min(...stills.map((still) => this.distance(still, x)));
-    const close = stills.filter((still) => this.distance(still, x) <= Math.max(nearest, NEAR / 2));
+    const close = stills.filter((still) => this.distance(still, x) <= Math.max(nearest, NEAR));
     const live = (still: Still) => still.device.current.requested_bytes ?? 0;
     close.sort((a, b) => Number(a.at === "time") - Number(b.at === "time") || live(b) - live(a));
     this.options.picker?.pick(close[0]);
