@@ -38,6 +38,8 @@ Destination::Destination(const Process& job, const fs::path& folder, const fs::p
 }
 
 fs::path Destination::collect(const fs::path& trace_in_job, bool job_died) const {
+  // The name comes from the job, and must not make us move any other file.
+  if (trace_in_job.extension() != kTraceSuffix) throw InputError(trace_in_job.string() + " is not a trace");
   fs::path trace = folder_ / trace_in_job.filename();
   if (temporary_) {
     // Containers reuse process ids.

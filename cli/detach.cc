@@ -22,10 +22,11 @@ std::string detach_from(const attach::Process& job) {
   if (!control || control->status() != ControlPage::kAttached) throw InputError("whyoom is not attached to it");
   attach::act_as_owner(job);
   const bool attended = control->attended();
-  const std::filesystem::path trace = job.reach(control->detach());
+  const std::filesystem::path trace = control->detach();
   if (attended) return "`whyoom attach` finishes the trace.";
-  seal_trace(trace, std::nullopt);
-  return "Next: " + report_command(trace);
+  // Nothing that is read out here goes into a container.
+  if (job.shares(trace)) seal_trace(trace, std::nullopt);
+  return "Next: " + report_command(job.reach(trace));
 }
 
 class Detach : public Command {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <cstring>
 #include <fstream>
@@ -108,21 +109,36 @@ Finding check_pytorch(const Package& torch) {
   return {kName, kWorks, torch.version + ": each tensor is recorded"};
 }
 
-// `variable` picks another allocator when it has one of `others`.
-Finding check_bfc(const char* framework, const Package& package, const char* variable,
-                  std::initializer_list<std::string_view> others) {
-  if (std::ranges::count(others, environment(variable)) == 0)
-    return {framework, kWorks, package.version + ": its BFC pool is recorded"};
-  return driver_layer_only(framework, package, fmt::format("{} is {}", variable, environment(variable)),
-                           fmt::format("Unset {}.", variable));
+struct BfcFramework {
+  const char* name;
+  Version oldest;
+  Version newest;
+  const char* variable;  // picks another allocator when it has one of `others`
+  std::array<std::string_view, 3> others;
+};
+constexpr BfcFramework kTensorFlow{
+    "TensorFlow", {1, 13}, {2, 22}, "TF_GPU_ALLOCATOR", {"cuda_malloc", "cuda_malloc_async", "memory_guard"}};
+constexpr BfcFramework kJax{"JAX", {0, 4}, {0, 12}, "XLA_PYTHON_CLIENT_ALLOCATOR", {"platform", "cuda_async", "vmm"}};
+
+Finding check_bfc(const BfcFramework& framework, const Package& package) {
+  if (const std::string allocator = environment(framework.variable);
+      std::ranges::count(framework.others, allocator) != 0) {
+    return driver_layer_only(framework.name, package, fmt::format("{} is {}", framework.variable, allocator),
+                             fmt::format("Unset {}.", framework.variable));
+  }
+  if (const Version version = parse_version(package.version);
+      version < framework.oldest || version > framework.newest) {
+    return {framework.name, kLimited, package.version + " is untested",
+            "Try it: the report says so if its pool is not followed."};
+  }
+  return {framework.name, kWorks, package.version + ": its BFC pool is recorded"};
 }
 
 void check_frameworks(const std::vector<fs::path>& folders, Findings& findings) {
   const size_t before = findings.size();
   if (const auto torch = find_package(folders, "torch-")) findings.push_back(check_pytorch(*torch));
   if (const auto tensorflow = find_any(folders, {"tensorflow-", "tensorflow_gpu-", "tf_nightly-"})) {
-    findings.push_back(
-        check_bfc("TensorFlow", *tensorflow, "TF_GPU_ALLOCATOR", {"cuda_malloc", "cuda_malloc_async", "memory_guard"}));
+    findings.push_back(check_bfc(kTensorFlow, *tensorflow));
   } else if (const auto cpu = find_package(folders, "tensorflow_cpu-")) {
     findings.push_back(
         {"TensorFlow", kFails, cpu->version + " was built without CUDA", "pip install 'tensorflow[and-cuda]'"});
@@ -130,7 +146,7 @@ void check_frameworks(const std::vector<fs::path>& folders, Findings& findings) 
   if (const auto jax = find_package(folders, "jaxlib-")) {
     const bool has_cuda = find_package(folders, "jax_cuda") || fs::exists(jax->folder / "jaxlib/cuda/_linalg.so");
     findings.push_back(has_cuda
-                           ? check_bfc("JAX", *jax, "XLA_PYTHON_CLIENT_ALLOCATOR", {"platform", "cuda_async", "vmm"})
+                           ? check_bfc(kJax, *jax)
                            : Finding{"JAX", kFails, jax->version + " has no CUDA plugin", "pip install 'jax[cuda12]'"});
   }
   if (const auto cupy = find_any(folders, {"cupy-", "cupy_cuda"})) {

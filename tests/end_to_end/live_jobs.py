@@ -6,7 +6,8 @@ import signal
 import subprocess
 import threading
 
-from harness import PROGRAMS, WHYOOM, machine
+import pytest
+from harness import PROGRAMS, WHYOOM, holder_at, interpreter, machine
 
 HAZARDS = PROGRAMS / "hazards"
 PATIENCE = 600
@@ -59,3 +60,13 @@ def attached(pid, traces, *options):
         output, errors, status = finish(command)
         assert status == 0, errors
         command.words = errors + output
+
+
+def bytes_at(result, path, comment):
+    return holder_at([holder for holder in result["holders"] if holder["frames"]], path, comment)["bytes"]
+
+
+def one_torch(config):
+    """For what does not depend on PyTorch's version."""
+    names = config.getoption("torch") or pytest.skip("torch runs under scripts/test --frameworks")
+    return interpreter(names[0])

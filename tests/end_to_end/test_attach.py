@@ -186,7 +186,7 @@ def test_mistakes_get_their_cause(tmp_path):
 def test_a_library_that_cannot_be_loaded_leaves_the_job_running(tmp_path):
     (tmp_path / "broken.so").write_text("not a library")
     with ready_job(tmp_path, HAZARDS, "plain") as job:
-        for name, cause in [("broken.so", "file too short"), ("absent.so", "cannot see")]:
+        for name, cause in [("broken.so", "file too short"), ("absent.so", "No such file")]:
             result = execute(PROGRAMS / "load_again", job.pid, tmp_path / name, 1)
             assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
         assert finish(job) == ("", "", 7)

@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict
 
 import pytest
-from harness import JOBS, LIBRARY, MIB, PROGRAMS, execute, holder_at, interpreter, ledger, report, simulator_only
-from live_jobs import ask, attached, finish, ready_job
+from harness import JOBS, LIBRARY, MIB, PROGRAMS, execute, ledger, report, simulator_only
+from live_jobs import ask, attached, bytes_at, finish, one_torch, ready_job
 
 pytestmark = simulator_only
 JOB = JOBS / "busy_pool.py"
@@ -71,13 +71,14 @@ def test_pytorch_cycles(tmp_path, reader, torch):
     assert any(frame["function"] == "run" for holder in result["holders"] for frame in holder["frames"])
 
 
-def test_pytorch_cycles_with_expandable_segments(tmp_path, reader, torch):
-    cycle(tmp_path, reader, torch, "torch", 4, {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+def test_pytorch_cycles_with_expandable_segments(tmp_path, reader, pytestconfig):
+    settings = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    cycle(tmp_path, reader, one_torch(pytestconfig), "torch", 4, settings)
 
 
 @pytest.mark.matrix
-def test_pytorch_500_cycles(tmp_path, reader):
-    cycle(tmp_path, reader, interpreter("torch"), "torch", 500)
+def test_pytorch_500_cycles(tmp_path, reader, pytestconfig):
+    cycle(tmp_path, reader, one_torch(pytestconfig), "torch", 500)
 
 
 def test_tensorflow_cycles(tmp_path, reader, tensorflow, matrix):
@@ -88,13 +89,22 @@ def test_jax_cycles(tmp_path, reader, jax, matrix):
     cycle(tmp_path, reader, jax, "jax", 100 if matrix else 4)
 
 
-@pytest.mark.parametrize("way", ["idle", "before-first-use", "dormant", "profiler-has-cupti"])
-def test_pytorch_runs_out_while_attached(tmp_path, torch, way):
-    job_file = JOBS / "torch_attached.py"
+@pytest.mark.parametrize(
+    "way",
+    [
+        "idle",
+        "dormant",
+        *(pytest.param(way, marks=pytest.mark.matrix) for way in ("before-first-use", "profiler-has-cupti")),
+    ],
+)
+def test_pytorch_runs_out_while_attached(tmp_path, pytestconfig, way):
+    torch, job_file = one_torch(pytestconfig), JOBS / "torch_attached.py"
     env = {"LD_PRELOAD": LIBRARY, "WHYOOM_DORMANT": 1} if way == "dormant" else {}
-    with ready_job(tmp_path, torch, job_file, way, env=env, simulator=["--gpus", "2"]) as job:
-        with attached(job.pid, tmp_path / "traces") as command:
-            output, errors, status = finish(job)
+    with (
+        ready_job(tmp_path, torch, job_file, way, env=env, simulator=["--gpus", "2"]) as job,
+        attached(job.pid, tmp_path / "traces") as command,
+    ):
+        output, errors, status = finish(job)
     assert status == 1 and "OutOfMemoryError" in errors and "Out of memory on GPU 1" in command.words
     own, result = json.loads(output), report(tmp_path / "traces")
     (device,) = (device for device in result["devices"] if device["device"] == 1)
@@ -102,6 +112,6 @@ def test_pytorch_runs_out_while_attached(tmp_path, torch, way):
     assert device["current"]["allocated_bytes"] == own["allocated"]
     assert (ledger(device)["free"], ledger(device)["unexplained"]) == (own["free"], 0)
     assert [size for name, size in ledger(device).items() if name.startswith("context")] == [own["context"]]
-    assert holder_at(result["holders"], job_file, "grows")["bytes"] == own["allocated"] - 200 * MIB
+    assert bytes_at(result, job_file, "grows") == own["allocated"] - 200 * MIB
     assert (result["verdict"]["cause"], result["failure"]["requested_bytes"]) == ("capacity", 100 * MIB)
     assert any("another tool has it" in note for note in result["notes"]) == (way == "profiler-has-cupti")

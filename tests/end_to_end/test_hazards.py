@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from harness import JOBS, LIBRARY, MIB, PROGRAMS, ROOT, execute, holder_at, report, simulator_only
-from live_jobs import HAZARDS, attached, finish, ready_job
+from live_jobs import HAZARDS, attached, bytes_at, finish, one_torch, ready_job
 
 pytestmark = simulator_only
 MODES = ["preloaded", "dormant", "attached"]
@@ -163,8 +163,8 @@ def test_a_program_that_is_replaced_on_disk_gets_no_wrong_names(tmp_path, mode):
     assert any(str(program) in note for note in result["notes"])
 
 
-def test_pytorch_workers_exceptions_and_profiler(tmp_path, torch):
-    job = JOBS / "torch_hazards.py"
+def test_pytorch_workers_exceptions_and_profiler(tmp_path, pytestconfig):
+    torch, job = one_torch(pytestconfig), JOBS / "torch_hazards.py"
     output, _, status = run_host(tmp_path, "bare", torch, job)
     assert status == 0 and "profiled True" in output
     for mode in ("preloaded", "attached"):
@@ -174,5 +174,5 @@ def test_pytorch_workers_exceptions_and_profiler(tmp_path, torch):
         assert len(list((folder / "traces").glob("*.whyoom"))) == 1
         result = report(folder / "traces", "--at", "end")
         assert result["failure"] is None
-        assert holder_at(result["holders"], job, "after the exception")["bytes"] == 5 * MIB
-        assert holder_at(result["holders"], job, "after the profiler")["bytes"] == 50 * MIB
+        assert bytes_at(result, job, "after the exception") == 5 * MIB
+        assert bytes_at(result, job, "after the profiler") == 50 * MIB
