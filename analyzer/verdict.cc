@@ -41,6 +41,12 @@ bool Judge::oversized() {
                     fmt::format("{} asks for {} at once, and even the empty card has only {}.", asker(),
                                 format_bytes(requested_), format_bytes(requested_ > total_ ? total_ : usable)));
   }
+  constexpr uint64_t kMoreThanAnyCard = 512 * kGiB;
+  if (total_ == 0 && requested_ > kMoreThanAnyCard) {
+    blame(request_.where);
+    return conclude(Cause::kOversizedRequest,
+                    fmt::format("{} asks for {} at once, which no card has.", asker(), format_bytes(requested_)));
+  }
   if (!default_limit_ || requested_ <= request_.limit || decisive(others_bytes())) return false;
   // So small a limit is the job's own choice, or what others had left.
   if (!free_on_card() && decisive(less(total_, requested_ + kUsualContext))) return false;

@@ -94,7 +94,8 @@ bool Judge::card_unknown() {
   if (total_ != 0 && (complete || brimful || !device_.stated)) return false;
   if (is_bfc && has_tensors && has_pool_size) {
     const bool no_holes = row(RowKind::kHoles) < held_ / 100;
-    if (request_.requested || no_holes) return pool_is_full();
+    const bool may_be_oversized = request_.limit == 0 && requested_ > held_;
+    if (request_.requested ? !may_be_oversized : no_holes) return pool_is_full();
   }
   if (default_limit_ && stated_.program_bytes() > request_.limit) return pool_is_full();
 

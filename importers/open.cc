@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "importers/core/core.h"
 #include "importers/gpu_core/gpu_core.h"
@@ -21,11 +20,12 @@ using Inputs = std::vector<std::shared_ptr<Input>>;
 
 // rank3.log, or torchrun's attempt_0/3/stderr.log
 std::optional<uint32_t> rank_in(const fs::path& path) {
-  static const logs::Pattern pattern(
-      R"((?i:rank[-_.]?(\d{1,7})[^/]*|attempt_\d+/(\d{1,7})/[^/]*|rank[-_.]?(\d{1,7})/[^/]*)$)");
-  std::array<std::string, 3> digits;
-  if (!RE2::PartialMatch(path.string(), pattern, &digits[0], &digits[1], &digits[2])) return std::nullopt;
-  return std::stoul(digits[0] + digits[1] + digits[2]);
+  static const logs::Pattern in_name(R"((?i)rank[-_.]?(\d{1,7}))");
+  static const logs::Pattern in_folder(R"((?:^|/)(?:attempt_\d+/|rank[-_.]?)(\d{1,7})$)");
+  uint32_t rank = 0;
+  const bool found = RE2::PartialMatch(path.filename().string(), in_name, &rank) ||
+                     RE2::PartialMatch(path.parent_path().string(), in_folder, &rank);
+  return found ? std::optional(rank) : std::nullopt;
 }
 
 std::vector<ProcessLog> read_logs(const Inputs& inputs) {

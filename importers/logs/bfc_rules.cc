@@ -151,6 +151,14 @@ constexpr Rule kRules[] = {
     {"total_region_allocated_bytes_:", kPoolSize, on_pool_size},
     {"Total bytes in pool:", kPoolSize, on_pool_size},
     {"Total size in pool:", kPoolSize, on_pool_size},
+    {"total free in pool",
+     "{size}, largest [a-z]{1,30} {size}, unallocated bytes {size}, pool size {size}, pool limit {size}",
+     [](Findings& findings, const Match& match) {
+       Failure& failure = dumping(findings);
+       failure.stated.set_largest_hole(match.bytes(1));
+       failure.stated.set_reserved(match.bytes(3));
+       failure.limit = match.bytes(4);
+     }},
     {"MaxInUse:", "{last}",
      [](Findings& findings, const Match& match) {
        if (findings.current != nullptr && findings.current->dump.has_stats)

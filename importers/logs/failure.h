@@ -8,6 +8,8 @@
 
 namespace whyoom::importers::logs {
 
+inline constexpr uint64_t kOverAnExabyte = uint64_t{1} << 60;
+
 // A printed size, which may be off by `slack`.
 struct Size {
   uint64_t bytes = 0;
@@ -41,8 +43,8 @@ struct BfcDump {
 // In order of how much they tell.
 enum class Evidence {
   kHarmless,     // only takes the figures that follow a harmless refusal
-  kOrdinaryRam,  // not GPU memory at all
   kMention,      // words that prose uses too
+  kOrdinaryRam,  // not GPU memory at all
   kSuspect,      // an error that a lack of memory can cause, among other things
   kPinnedRetry,  // a pinned pool could not grow, and tries again with less
   kBare,         // the driver's error, and no more

@@ -188,6 +188,7 @@ ProcessLog Findings::finish() && {
   }
   apply_banner(failure);
   if (!failure.framework.empty()) log.framework = failure.framework;
+  if (log.framework.empty()) log.framework = failure.traceback.framework();
   log.failure = std::move(failure);
   return log;
 }

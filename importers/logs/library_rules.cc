@@ -40,6 +40,8 @@ void on_driver_error(Findings& findings, const Match& match) {
   }
 }
 
+void on_pinning_error(Findings& findings, const Match&) { begin_raised(findings, Evidence::kLibrary).device = kHost; }
+
 void on_sized_driver_error(Findings& findings, const Match& match) {
   Failure& failure = begin_raised(findings, Evidence::kBare);
   failure.request = match.size(0);
@@ -128,6 +130,8 @@ constexpr Rule kRules[] = {
 
     {"allocating", "{size} on device {number}: cudaMalloc failed: out of memory", on_sized_driver_error},
     {"Failed to allocate memory for requested buffer of size", "{last}", on_sized_driver_error},
+    {"HostAlloc failed", "", on_pinning_error},
+    {"MallocHost failed", "", on_pinning_error},
     {"cuda runtime error (2)", R"(: out of memory(?: at ([\w/.:-]{1,300}?)\.(?:cpp|cu|h))?)", on_driver_error},
     {"CUDA error: out of memory", "", on_driver_error},
     {"CUDA Error: out of memory", "", on_driver_error},

@@ -12,11 +12,10 @@ using namespace logs;
 
 // Where the framework is installed, which tells its frames from those of a job that is installed too.
 std::string framework_directory(const ProcessLog& log) {
-  const std::string folder = "-packages/" + (log.framework == "pytorch" ? "torch" : log.framework) + "/";
   if (!log.failure) return {};
   for (const LoggedFrame& logged : log.failure->traceback.frames) {
-    const std::string& file = logged.frame.file;
-    if (const size_t at = file.find(folder); at != std::string::npos) return file.substr(0, at + folder.size() - 1);
+    if (const std::string_view folder = framework_folder(logged.frame.file, log.framework); !folder.empty())
+      return std::string(folder);
   }
   return {};
 }
@@ -70,8 +69,12 @@ std::vector<std::string> caveats_of(const ProcessLog& log) {
         "A log shows one moment, often in rounded figures. It does not show which lines hold the memory, or how that "
         "grew.");
   }
-  if (log.failure && log.failure->framework == "pytorch" && log.failure->request)
-    caveats.emplace_back("PyTorch prints the size of the segment that it asked for, which may exceed the tensor's.");
+  if (log.failure && log.failure->framework == "pytorch" && log.failure->request) {
+    caveats.emplace_back(
+        log.failure->request->bytes == kOverAnExabyte
+            ? "PyTorch says only that the request was larger than this. Such a size is a corrupt number."
+            : "PyTorch prints the size of the segment that it asked for, which may exceed the tensor's.");
+  }
   return caveats;
 }
 

@@ -44,9 +44,8 @@ constexpr Rule kRules[] = {
      [](Findings& findings, const Match& match) { findings.add_harmless({match.device(0), match.bytes(1), false}); }},
     {"Tried to allocate", "(?:{size}|more than 1EB)",
      [](Findings& findings, const Match& match) {
-       constexpr Size kAtLeast{uint64_t{1} << 60, 0};
        Failure& failure = begin(findings);
-       failure.request = match.has(0) ? match.size(0) : kAtLeast;
+       failure.request = match.has(0) ? match.size(0) : Size{kOverAnExabyte, 0};
      }},
 
     // To 2.0.
@@ -81,14 +80,15 @@ constexpr Rule kRules[] = {
     {"Process", "{number} has {size} memory in use",
      [](Findings& findings, const Match& match) {
        Statement& stated = lacking(findings, &Statement::has_allocated).stated;
-       if (!match.size(1) || stated.pid_size() == kMostProcesses) return;
+       if (match.bytes(1) == 0 || stated.pid_size() == kMostProcesses) return;
        stated.add_pid(std::max<uint32_t>(match.bytes(0), 1));
        stated.add_pid_bytes(match.bytes(1));
      }},
     {"this process has", "{size} memory in use",
      [](Findings& findings, const Match& match) {
        Statement& stated = lacking(findings, &Statement::has_process_bytes).stated;
-       if (match.size(0)) stated.set_process_bytes(match.bytes(0));
+       // Where NVML cannot tell, it says 0 or 2^64.
+       if (match.bytes(0) != 0) stated.set_process_bytes(match.bytes(0));
      }},
     {"Of the allocated memory", "{size} is allocated",
      [](Findings& findings, const Match& match) {
@@ -123,7 +123,7 @@ constexpr Rule kRules[] = {
      [](Findings& findings, const Match& match) {
        lacking(findings, &Statement::has_free_bytes).stated.set_free_bytes(match.bytes(0));
      }},
-    {"memory fraction):", "{size}",
+    {"memory fraction)", ".{0,120}?:{size}",
      [](Findings& findings, const Match& match) {
        if (Failure* failure = open_message(findings)) set_limit(*failure, match, 0);
      }},

@@ -16,6 +16,21 @@ int Traceback::worth() const {
   return 1 + 2 * has_own_line + defines_op;
 }
 
+std::string_view framework_folder(std::string_view file, std::string_view framework) {
+  const std::string folder = "-packages/" + std::string(framework == "pytorch" ? "torch" : framework) + "/";
+  const size_t at = file.find(folder);
+  return file.substr(0, at != std::string_view::npos ? at + folder.size() - 1 : 0);
+}
+
+std::string Traceback::framework() const {
+  for (auto logged = frames.rbegin(); logged != frames.rend(); ++logged) {
+    for (const char* name : {"pytorch", "tensorflow", "jax", "cupy"}) {
+      if (!framework_folder(logged->frame.file, name).empty()) return name;
+    }
+  }
+  return {};
+}
+
 std::optional<FrameInLine> find_frame(std::string_view line) {
   // Forums curl the quotes. Blanks are optional where a wrapped line may have lost them.
   static const Pattern python(

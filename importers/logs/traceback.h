@@ -17,7 +17,12 @@ struct Traceback {
 
   // Which of two is the better guide to the user's own line.
   int worth() const;
+  // Whose installed code the innermost frames are in.
+  std::string framework() const;
 };
+
+// The part of `file` that names the folder where `framework` is installed, or nothing.
+std::string_view framework_folder(std::string_view file, std::string_view framework);
 
 // A frame that a line names, in the style of Python, IPython or rich, and the text on both sides of it.
 struct FrameInLine {

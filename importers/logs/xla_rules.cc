@@ -211,9 +211,10 @@ constexpr Rule kRules[] = {
     {"XlaRuntimeError", "", hint_jax},
     {"JaxRuntimeError", "", hint_jax},
     {"external/local_", "", hint_tensorflow},
+    {"tensorflow.python.", "", [](Findings& findings, const Match&) { findings.framework = "tensorflow"; }},
     {"tensorflow/core", "", hint_tensorflow},
     {"tensorflow/stream_executor", "", hint_tensorflow},
-    {"tensorflow.python.", "", [](Findings& findings, const Match&) { findings.framework = "tensorflow"; }},
+    {"tensorflow stream_executor", "", hint_tensorflow},  // a Windows path
 
     {"defined at (most recent call last)", "", begin_op_stack},
     {"Original stack trace for", "", begin_op_stack},

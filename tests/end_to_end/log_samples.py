@@ -158,6 +158,7 @@ SAMPLES = {
     "torch_fragmentation": torch_sample("fragmentation", GIB, 20 * GIB, 19 * GIB, 400 * MIB, 39.6 * GIB),
     "torch_other_process": torch_sample("other_process", GIB, 9 * GIB, MIB, 500 * MIB, 9.5 * GIB, [(7, 30 * GIB)]),
     "torch_container": torch_sample("capacity", GIB, 38.5 * GIB, MIB, 700 * MIB, others=[(7, 39.3 * GIB)]),
+    "torch_no_nvml": torch_sample("capacity", GIB, 38.5 * GIB, MIB, 700 * MIB, own=0.1),
     "torch_outside": torch_sample("outside_allocator", GIB, 9 * GIB, MIB, 500 * MIB, 39.5 * GIB),
     "torch_cap": torch_sample("configured_limit", GIB, 9.5 * GIB, MIB, 30 * GIB, 10 * GIB, cap=10 * GIB),
     "torch_cap_not_hit": torch_sample("capacity", GIB, 38.5 * GIB, MIB, 700 * MIB, 39.3 * GIB, cap=40 * GIB),
@@ -170,6 +171,9 @@ SAMPLES = {
     "torch_1.8": old_torch_sample(
         "configured_limit",
         "7.00 GiB already allocated; 8.00 GiB free; 8.00 GiB allowed; 7.10 GiB reserved in total by PyTorch",
+    ),
+    "torch_exabyte": Sample(
+        "CUDA out of memory. Tried to allocate more than 1EB memory.\n", "oversized_request", 1 << 60
     ),
     "torch_async": Sample(traceback(ASYNC), "configured_limit", GIB, 26),
     "torch_bare": Sample(traceback("RuntimeError: CUDA error: out of memory"), "undetermined", None, 26),

@@ -44,7 +44,7 @@ def test_a_log_reads_as_it_was_saved(explain, encode):
 
 def test_standard_input():
     result = execute(WHYOOM, "report", "-", input=SAMPLES["torch_other_process"].text)
-    assert result.stdout.startswith("Out of memory on GPU 0: 1.00 GiB requested, 500 MiB free.")
+    assert result.stdout.startswith("Out of memory on GPU 0: 1 GiB requested, 500 MiB free.")
     assert "model.py:26 in step:  loss = net(batch)" in result.stdout
     assert "whyoom run --" in result.stdout
 
