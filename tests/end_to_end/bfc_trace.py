@@ -43,7 +43,7 @@ class Pool:
 class Replay:
     """Stops at the first refusal that a pool's caller cannot do without, or else at teardown."""
 
-    def __init__(self, reader, path):
+    def __init__(self, reader, path, past_failure=False):
         self.notes = collections.defaultdict(list)
         self.pools = collections.defaultdict(Pool)
         self.allocations = []
@@ -62,7 +62,7 @@ class Replay:
                 names[note.id] = note.name.decode()
             if kind == "refusal" and note.heap in names and not note.harmless:
                 self.failure = note
-            if self.failure or kind == "teardown":
+            if (self.failure and not past_failure) or kind == "teardown":
                 break
         self.definitions = {
             (kind, note.id): note for kind, notes in self.notes.items() for note in notes if hasattr(note, "id")
@@ -96,4 +96,10 @@ def logged_dump(log):
     dump = log[: log.index("MaxAllocSize")]
     lines = re.findall(r"(InUse|Chunk|Free) +at (?:0x)?([0-9a-f]+)(?: next \d+)? of size (\d+)", dump)
     chunks = sorted((int(address, 16), int(size), state != "Free") for state, address, size in lines)
-    return chunks, {name: int(value) for name, value in re.findall(r"^(\w+): +(\d+)$", dump, re.MULTILINE)}
+    return chunks, dict(re.findall(r"^(\w+): +(\S+)$", dump, re.MULTILINE))
+
+
+def as_logged(number, logged):
+    """Newer releases round their statistics to a unit."""
+    unit = logged.lstrip("0123456789.")
+    return f"{number / 1024 ** ' KMG'.index(unit[0]):.2f}{unit}" if unit else str(number)

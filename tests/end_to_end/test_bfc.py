@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from bfc_trace import Replay, logged_dump
+from bfc_trace import Replay, as_logged, logged_dump
 from harness import BUILD, JOBS, MIB, caveats, execute, holder_at, ledger, record, simulator_only
 
 pytestmark = simulator_only
@@ -19,11 +19,10 @@ def check_threads(recording, reader, pool_name):
     pool = replay.pools[pool_name]
     chunks, statistics = logged_dump(recording.result.stderr)
     assert pool.heap_map() == chunks
-    assert (pool.allocations, pool.in_use, pool.peak) == tuple(
-        statistics[k] for k in ("NumAllocs", "InUse", "MaxInUse")
-    )
+    ours = {"NumAllocs": pool.allocations, "InUse": pool.in_use, "MaxInUse": pool.peak, "Limit": replay.failure.limit}
+    assert {name: as_logged(ours[name], statistics[name]) for name in ours}.items() <= statistics.items()
     assert pool.allocations > 4000 and not replay.notes["audit"]
-    assert replay.policy(pool_name).limit == replay.failure.limit == statistics["Limit"]
+    assert replay.policy(pool_name).limit == replay.failure.limit
     assert replay.op(replay.failure).startswith("huge/noise")
     assert replay.tensor(replay.failure) == ("float32", [4000, 70000])
 
@@ -41,7 +40,10 @@ def check_threads(recording, reader, pool_name):
 
 
 def test_the_heap_at_a_failure_equals_tensorflows_dump(tmp_path, tensorflow, reader):
-    recording = record(tmp_path, tensorflow, JOBS / "tensorflow_threads.py", status=1)
+    growth = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    recording = record(tmp_path, tensorflow, JOBS / "tensorflow_threads.py", env=growth, status=1)
+    pool = Replay(reader, *recording.traces, past_failure=True).pools["GPU_0_bfc"]
+    assert {"current": pool.in_use, "peak": pool.peak} == json.loads(recording.result.stdout)
     replay = check_threads(recording, reader, "GPU_0_bfc")
     assert replay.policy("GPU_0_bfc").grows and replay.policy("GPU_0_bfc").garbage_collection
     assert replay.heap("gpu_host_bfc").device == -1 and replay.pools["gpu_host_bfc"].allocations > 0

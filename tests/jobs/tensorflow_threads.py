@@ -1,5 +1,6 @@
-"""Four threads run graphs of varying sizes, and go on while a fifth runs out of memory. For TensorFlow 1.13 and later."""
+"""Four threads run graphs of varying sizes, and go on while a fifth runs out of memory. TensorFlow 1 runs it too."""
 
+import json
 import random
 import threading
 import time
@@ -37,10 +38,12 @@ def churn(run, seed):
 left_graph, right_graph = make_graph("left", 96), make_graph("right", 160)
 huge_graph = make_graph("huge", 70000)
 weights = [tf.Variable(tf.random_uniform((size, 3, 5)), name="weights") for size in range(100, 4000, 300)]
-config = tf.ConfigProto(inter_op_parallelism_threads=6, gpu_options=tf.GPUOptions(allow_growth=True))
+config = tf.ConfigProto(inter_op_parallelism_threads=6)
 config.graph_options.rewrite_options.disable_meta_optimizer = True
 session = tf.Session(config=config)
 session.run(tf.global_variables_initializer())
+left(2)
+right(2)
 threads = [threading.Thread(target=churn, args=(run, seed)) for seed, run in enumerate([left, right] * 2)]
 for thread in threads:
     thread.start()
@@ -49,3 +52,7 @@ try:
     session.run(huge_graph, {rows: 4000})  # too large
 finally:
     failed.set()
+    for thread in threads:
+        thread.join()
+    if tf.test.is_built_with_cuda():
+        print(json.dumps(tf.config.experimental.get_memory_info("GPU:0")))

@@ -182,6 +182,10 @@ CUresult GraphAddEmptyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*,
   return AddWork(node, graph, CU_GRAPH_NODE_TYPE_EMPTY);
 }
 
+CUresult GraphKernelNodeSetParams(CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) { return CUDA_SUCCESS; }
+CUresult GraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID, const CUkernelNodeAttrValue*) {
+  return CUDA_SUCCESS;
+}
 CUresult GraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) { return CUDA_SUCCESS; }
 CUresult GraphExecMemcpyNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_MEMCPY3D*, CUcontext) {
   return CUDA_SUCCESS;
