@@ -73,13 +73,10 @@ def test_story3_the_cap_was_hit_while_the_card_had_room(tmp_path, tensorflow, ma
     assert (failure["requested_bytes"], failure["harmless"]) == (640 * MIB, False)
     assert ledger(result["devices"][0])["free"] > 6 * GIB
     assert result["survived"]["largest"]["harmless"] and result["survived"]["largest"]["requested_bytes"] > 1.5 * GIB
-    cap = int(re.search(r"memory_limit\D{1,12}(\d+)", verdict["fixes"][0])[1])
-    assert cap >= (result["devices"][0]["current"]["allocated_bytes"] + 640 * MIB) / MIB
+    cap = re.search(r"from 3716 MiB .*? to (\d+) MiB .* memory_limit", verdict["fixes"][0])[1]
+    assert 3716 + 640 < int(cap) < 11 * 1024
     if matrix:
-        # The trace ends at the failure, so the size is promised to pass that request and no later one.
-        (script,) = (ROOT / "examples").glob("story3_*.py")
-        again = execute(ROOT / "scripts" / "sim", *CARD, tensorflow, script, cap)
-        assert f"(rounded to {640 * MIB})requested by op {failure['op']}\n" not in again.stderr
+        run_story(tmp_path / "raised", tensorflow, 3, cap, status=0)
 
 
 def test_story4_pinned_memory_failed_beside_an_empty_reservation(tmp_path, tensorflow):
@@ -90,13 +87,12 @@ def test_story4_pinned_memory_failed_beside_an_empty_reservation(tmp_path, tenso
     (device,) = result["devices"]
     assert device["integrated"] and device["pools"][0]["grows"] is False
     assert ledger(device)["holes in the pool"] > 0.8 * device["total_bytes"]
-    assert "growth was not in effect" in verdict["summary"] and "Server" in verdict["fixes"][0]
+    assert "growth was not in effect" in verdict["summary"] and "GROWTH" in verdict["fixes"][0]
+    assert any("tf.train.Server" in fix for fix in verdict["fixes"])
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize(
-    ("number", "arguments", "simulator"), [(0, ["1", "256"], CARD), (3, ["9000"], CARD), (4, ["fixed"], JETSON)]
-)
+@pytest.mark.parametrize(("number", "arguments", "simulator"), [(0, ["1", "256"], CARD), (4, ["fixed"], JETSON)])
 def test_the_stories_pass_where_they_say_so(tmp_path, tensorflow, number, arguments, simulator):
     recording = run_story(tmp_path, tensorflow, number, *arguments, simulator=simulator, status=0)
     assert recording.report()["failure"] is None

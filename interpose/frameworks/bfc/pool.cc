@@ -46,6 +46,8 @@ void Pool::catch_up(Turns::Turn& turn) {
   } else if (turn.shared()) {
     turn.wait_for_others([&] { return counter(&Counters::next_id) == next_id_; });
     next_id_ = counter(&Counters::next_id);
+  } else if (baseline_ != 0U) {
+    audit(turn);
   }
 }
 
@@ -135,9 +137,9 @@ bool Pool::covers(const Chunk& chunk) const {
 }
 
 void Pool::add(const Chunk& chunk, recorder::Caller caller, uint32_t tensor) {
-  Live& live = live_[chunk.address];
-  in_use_ += chunk.size - live.size;
-  live = {chunk.size, chunk.id};
+  const Live live{chunk.size, chunk.id};
+  while (!live_.try_emplace(chunk.address, live).second) record_free(chunk.address);  // its free was not seen
+  in_use_ += chunk.size;
   recorder::record(
       {EventKind::ALLOC, heap_, caller.site, tensor, 0, caller.thread, 0, chunk.address, chunk.requested, chunk.size});
 }
