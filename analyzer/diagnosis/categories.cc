@@ -53,7 +53,7 @@ class Sorter {
         // A library's workspace is one old block among a line's activations.
         return live.old_blocks > 2 && is_kept(life, live) ? Category::kOther : in_a_pass(life);
       case Role::kPlain:
-        return plain(life, live);
+        return plain(place, life, live);
       default:
         return Category::kOther;
     }
@@ -64,8 +64,7 @@ class Sorter {
   bool is_optimizer_state(uint32_t place, const PlaceLife& life) const {
     if (life.active_steps != 0) return !life.in_loop || life.carried != 0;
     // In its first update, nothing has been freed yet. PyTorch's update functions make state only for SGD.
-    const std::vector<PythonCall> calls = python_calls(places_.catalog(), places_[place].site);
-    const std::string_view function = calls.empty() ? "" : calls.front().function;
+    const std::string_view function = function_at(place);
     const bool updates = function.starts_with("_multi_tensor_") || function.starts_with("_single_tensor_");
     return life.passing <= life.live && (!updates || function.ends_with("_sgd"));
   }
@@ -78,9 +77,18 @@ class Sorter {
     return trains && life.saved * 4 < life.passing ? Category::kTemporaries : Category::kActivations;
   }
 
-  Category plain(const PlaceLife& life, const LiveAtPlace& live) const {
+  std::string_view function_at(uint32_t place) const {
+    const std::vector<PythonCall> calls = python_calls(places_.catalog(), places_[place].site);
+    return calls.empty() ? "" : calls.front().function;
+  }
+
+  Category plain(uint32_t place, const PlaceLife& life, const LiveAtPlace& live) const {
     const bool set_up = has_steps() ? life.first_step == 0 && !life.in_loop : life.order < model_began_;
-    if (set_up && live.like_gradients * 2 > life.live) return Category::kParameters;
+    // An input may have a gradient's size too, so this is for models without a class, and for constructors.
+    if (set_up && live.like_gradients * 2 > life.live &&
+        (model_began_ == UINT64_MAX || function_at(place) == "__init__")) {
+      return Category::kParameters;
+    }
     if (is_kept(life, live) || life.rises >= kFewestRises) return Category::kOther;
     if (set_up)
       return !has_steps() && model_began_ == UINT64_MAX && life.met_backward ? in_a_pass(life) : Category::kOther;

@@ -27,7 +27,7 @@ void Census::count(HeapCensus& heap, uint32_t index) {
   seen.last_visit = now;
   seen.blocks_at_visit = blocks;
 
-  const bool backward = place.role == Role::kBackward && !place.compiled;
+  const bool backward = place.role == Role::kBackward && !place.graph_op;
   heap.backward_passes += backward && !heap.in_backward;
   heap.in_backward = backward;
   seen.rounds += seen.rounds == 0 || seen.last_round != heap.backward_passes;

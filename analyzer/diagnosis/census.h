@@ -52,7 +52,7 @@ class Census {
     heaps_[event.heap].frees += event.kind == EventKind::FREE;
   }
   // An import lists the blocks from before its history at time 0, in no meaningful order.
-  bool is_baseline(const Event& event) const { return event.time == 0 && !places_.catalog().imports.empty(); }
+  static bool is_baseline(const Event& event) { return event.time == 0; }
   // For each Step note.
   void begin_run() { ++runs_; }
 

@@ -35,7 +35,7 @@ auto find(std::vector<Suspect>& suspects, std::string_view pattern) {
 
 std::optional<Survivor> refused_block(const Scene& scene, Places& places) {
   const std::optional<RefusalAt>& fatal = scene.history.refusals.fatal;
-  if (!fatal || fatal->by_pool != scene.device.pool.has_value()) return std::nullopt;
+  if (!fatal || !is_main(scene, fatal->by_pool)) return std::nullopt;
   const trace::Refusal& refusal = fatal->refusal;
   return Survivor{.bytes = refusal.requested(),
                   .site = refusal.site(),
@@ -140,7 +140,7 @@ void add_to_verdict(std::vector<Suspect>& suspects, const Case& job, Verdict& ve
   if (verdict.pattern == "activations" && huge != suspects.end()) {
     huge->finding.in_verdict = true;
     verdict.evidence.insert(verdict.evidence.begin(), huge->finding.summary);
-    verdict.fixes.insert(verdict.fixes.begin(), huge->finding.fixes.front());
+    if (huge->finding.fixes.size() > 1) verdict.fixes.insert(verdict.fixes.begin(), huge->finding.fixes.front());
   }
 }
 
@@ -151,7 +151,7 @@ void diagnose(const Scene& scene, Report& report) {
   Places places = census.places();
   std::optional<Loop> loop = find_loop(census, census.main_heap(scene.device.device));
   std::optional<Survivor> request = refused_block(scene, places);
-  Lifetimes lifetimes = follow_blocks(scene, census, loop ? &*loop : nullptr, places);
+  Lifetimes lifetimes = follow_blocks(scene, loop ? &*loop : nullptr, places);
   if (loop && recast_loop_over_layers(lifetimes, census, *loop)) loop.reset();
 
   auto diagnosis = std::make_shared<Diagnosis>();

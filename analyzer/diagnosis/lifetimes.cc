@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "analyzer/caveats.h"
 #include "analyzer/diagnosis/loop.h"
 #include "analyzer/scene.h"
 
@@ -30,14 +31,13 @@ struct FollowedHeap {
 
 class Follower {
  public:
-  Follower(const Scene& scene, const Census& census, const Loop* loop, Places& places)
-      : census_(census), loop_(loop), places_(places) {
+  Follower(const Scene& scene, const Loop* loop, Places& places) : loop_(loop), places_(places) {
     if (loop != nullptr) clock_.emplace(*loop);
     for (const auto& [id, heap] : scene.history.catalog->heaps.all()) {
       if (id > UINT16_MAX || heap.device() != scene.device.device || heap.memory() == trace::IMPORTED) continue;
       if (id >= heaps_.size()) heaps_.resize(id + 1);
       heaps_[id].followed = true;
-      heaps_[id].main = is_pool(heap) == scene.device.pool.has_value();
+      heaps_[id].main = is_main(scene, is_pool(heap));
     }
   }
 
@@ -147,7 +147,7 @@ class Follower {
 
   void allocate(FollowedHeap& heap, const Event& event) {
     const PlacedSite placed = places_.find(event.site);
-    const bool is_baseline = census_.is_baseline(event);
+    const bool is_baseline = Census::is_baseline(event);
     if (!heap.main || is_baseline) return insert(heap, event.address, born(event, placed.place, step()));
 
     if (burst_bytes_ != 0) end_burst();
@@ -210,7 +210,6 @@ class Follower {
     bursts.push_back({step(), bytes, last_place_});
   }
 
-  const Census& census_;
   const Loop* loop_;
   Places& places_;
   std::optional<StepClock> clock_;
@@ -230,13 +229,17 @@ class Follower {
 
 }  // namespace
 
-Lifetimes follow_blocks(const Scene& scene, const Census& census, const Loop* loop, Places& places) {
+bool is_main(const Scene& scene, bool of_pool) {
+  return scene.device.pool ? of_pool : !of_pool && !has_hidden_pool(*scene.history.catalog);
+}
+
+Lifetimes follow_blocks(const Scene& scene, const Loop* loop, Places& places) {
   const History& history = scene.history;
   const bool to_loop_end = loop != nullptr && !history.refusals.fatal;
   const Position stop = to_loop_end ? Position{SIZE_MAX} : scene.moment.position;
   const uint64_t last_allocation = to_loop_end ? loop->end : UINT64_MAX;
 
-  Follower follower(scene, census, loop, places);
+  Follower follower(scene, loop, places);
   trace::Chunk chunk;
   bool going = true;
   for (size_t index = 0; going && index <= stop.chunk && index < history.file->chunk_count(); ++index) {

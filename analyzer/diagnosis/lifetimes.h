@@ -15,7 +15,7 @@ struct Survivor {
   uint32_t tensor = 0;
   uint32_t place = 0;
   uint16_t heap = 0;
-  bool main = false;  // of a framework's pool, or of the driver where there is no pool
+  bool main = false;  // see is_main
 };
 
 // The record of one place's main blocks.
@@ -80,7 +80,10 @@ struct Loop;
 class Census;
 class Places;
 
+// Whether such blocks are the job's own tensors. The driver's are not, beside a pool or beneath one that is hidden.
+bool is_main(const Scene& scene, bool of_pool);
+
 // Ends at the failure. A job that did not fail is followed to the end of its loop, if it has one.
-Lifetimes follow_blocks(const Scene& scene, const Census& census, const Loop* loop, Places& places);
+Lifetimes follow_blocks(const Scene& scene, const Loop* loop, Places& places);
 
 }  // namespace whyoom

@@ -60,7 +60,7 @@ class LoopFinder {
 
  private:
   bool may_open(uint32_t place) const {
-    return places_[place].compiled || places_[place].role == Role::kPlain || places_[place].role == Role::kModel;
+    return places_[place].graph_op || places_[place].role == Role::kPlain || places_[place].role == Role::kModel;
   }
 
   // The first seen is the first in the source too, unless the trace begins in the middle of a step.
@@ -107,7 +107,7 @@ class LoopFinder {
     std::vector<Rhythm> rhythms;
     uint64_t widest = 0;
     for (const uint32_t place : seen_) {
-      if (!places_[place].compiled && places_[place].role != Role::kPlain) continue;
+      if (!places_[place].graph_op && places_[place].role != Role::kPlain) continue;
       const PlaceCount& count = heap_.places[place];
       const Rhythm rhythm = rhythm_of(place, count);
       if (rhythm.turns == 0 || rhythm.covered * 2 < heap_.allocations - count.first) continue;

@@ -40,13 +40,16 @@ constexpr Sign kSigns[] = {
     {"torch/nn/modules/module.py", "_apply", Role::kWeights},
     {"", "from_pretrained", Role::kWeights},
     {"keras/", "add_weight", Role::kWeights},
+    {"keras/src/backend/common/variables.py", "__init__", Role::kWeights},
     {"ops/resource_variable_ops.py", "_init_from_args", Role::kWeights},
     {"flax/", "init", Role::kWeights},
     {"flax/", "__init__", Role::kWeights},
 
     {"torch/nn/modules/module.py", "_call_impl", Role::kModel},
-    {"keras/", "__call__", Role::kModel},
+    {"keras/src/layers/", "__call__", Role::kModel},
+    {"/engine/base_layer", "__call__", Role::kModel},
     {"flax/", "__call__", Role::kModel},
+    {"jax/_src/api.py", "_vjp", Role::kModel},
     {"", "forward", Role::kModel},
 };
 
@@ -76,6 +79,7 @@ Role role_of_op(std::string_view op) {
   const auto has = [&](std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(parts, [&](std::string_view part) { return op.find(part) != std::string_view::npos; });
   };
+  if (has({"Recv"})) return Role::kUnknown;  // a copy from another device, for any purpose
   if (has({"gradient_tape/", "gradients/"})) return Role::kBackward;
   if (has({"Adam", "adam", "RMSprop", "rmsprop", "Adagrad", "SGD", "Momentum", "ResourceApply"})) {
     return Role::kOptimizer;
@@ -121,16 +125,15 @@ PlacedSite Places::describe(uint32_t site) {
   const trace::Site& definition = catalog_->sites[site];
   const trace::Label& label = catalog_->labels[definition.label()];
   const std::vector<PythonCall> calls = python_calls(*catalog_, site);
-  const bool from_snapshot = std::ranges::count(catalog_->imports, "snapshot", &trace::Import::kind) != 0;
-
   Place place{site, role_of(calls), !label.function().empty()};
-  if (!label.op().empty() && definition.python_stack() == 0 && place.role != Role::kBackward) {
-    place = {site, role_of_op(label.op()), true};
-  } else if (label.placeholder().starts_with("before")) {
+  const bool in_graph = !label.op().empty() && (definition.python_stack() == 0 || place.compiled);
+  if (in_graph && (place.role == Role::kPlain || place.role == Role::kModel)) {
+    place = {site, role_of_op(label.op()), true, true};
+  } else if (label.placeholder() == "no Python stack") {
+    // In a PyTorch snapshot, only the autograd engine's threads have none.
+    place.role = Role::kBackward;
+  } else if (!label.placeholder().empty() || (calls.empty() && definition.native_stack() == 0)) {
     place.role = Role::kUnknown;
-  } else if (calls.empty()) {
-    // In a snapshot, only the autograd engine's threads have no Python stack.
-    place.role = from_snapshot ? Role::kBackward : definition.native_stack() != 0 ? Role::kPlain : Role::kUnknown;
   }
 
   uint64_t lines = hash_text(hash_text(calls.empty() ? site : 0, label.op()), label.function());

@@ -10,7 +10,8 @@ namespace whyoom {
 struct Place {
   uint32_t site = 0;  // the first one seen
   Role role = Role::kUnknown;
-  bool compiled = false;  // part of a run of a graph or compiled function, whose ops have no fixed order
+  bool compiled = false;  // part of a run of a graph or compiled function
+  bool graph_op = false;  // has its role from its name, and no fixed turn within the run
 };
 
 struct PlacedSite {

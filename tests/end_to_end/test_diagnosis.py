@@ -8,6 +8,8 @@ import pytest
 from harness import JOBS, MIB, line_of, preload, report, simulator_only
 
 TORCH_JOB = JOBS / "torch_causes.py"
+TENSORFLOW_JOB = JOBS / "tensorflow_causes.py"
+JAX_JOB = JOBS / "jax_causes.py"
 
 
 @dataclass
@@ -76,9 +78,28 @@ TORCH_HEALTHY = {
 }
 
 
-def record_all(folder, python, job, scenarios):
+TENSORFLOW_CAUSES = {
+    "leak": Planted("capacity", "leak", "leaks", fix=".numpy()"),
+    "eager_leak": Planted("capacity", "leak", "leaks"),
+    "activations": Planted("capacity", "activations", fix="tf.recompute_grad"),
+    "eager_activations": Planted("capacity", "activations"),
+    "model_state": Planted("capacity", "model_state"),
+    "outlier_batch": Planted("capacity", "outlier_batch", step=7, fix="bucket_by_sequence_length"),
+    "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="tf.data"),
+}
+TENSORFLOW_HEALTHY = {"two_runs_a_step": 10, "eager_training": 8, "keras_fit": 18}
+
+JAX_CAUSES = {
+    "leak": Planted("capacity", "leak", "leaks", fix="jax.device_get"),
+    "outlier_batch": Planted("capacity", "outlier_batch", step=7),
+    "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="NumPy"),
+}
+JAX_HEALTHY = {"two_runs_a_step": 10, "one_run_a_step": 12}
+
+
+def record_all(folder, python, job, scenarios, simulator=()):
     """Gives a function from a scenario's name to its report, which covers the processes that it started."""
-    recording = preload(folder, python, job, *scenarios, simulator=("--gpus", "2", "--pinned", "256M"))
+    recording = preload(folder, python, job, *scenarios, simulator=simulator)
     assert recording.result.returncode == 0, recording.result.stderr
     pids = {name: pid for name, pid, _ in map(str.split, recording.result.stdout.splitlines())}
 
@@ -91,7 +112,8 @@ def record_all(folder, python, job, scenarios):
 
 @pytest.fixture(scope="module")
 def torch_report(torch, tmp_path_factory):
-    return record_all(tmp_path_factory.mktemp("causes"), torch, TORCH_JOB, [*TORCH_CAUSES, *TORCH_HEALTHY])
+    machine = ("--gpus", "2", "--pinned", "256M")
+    return record_all(tmp_path_factory.mktemp("causes"), torch, TORCH_JOB, [*TORCH_CAUSES, *TORCH_HEALTHY], machine)
 
 
 def check_planted(result, planted, job):
@@ -123,6 +145,25 @@ def test_a_planted_cause_is_named(torch_report, name):
 @pytest.mark.parametrize("name", TORCH_HEALTHY)
 def test_a_healthy_job_raises_nothing(torch_report, name):
     check_healthy(torch_report(name), TORCH_HEALTHY[name])
+
+
+def check_all(folder, python, job, causes, healthy):
+    report_of = record_all(folder, python, job, [*causes, *healthy])
+    for name, planted in causes.items():
+        check_planted(report_of(name), planted, job)
+    for name, steps in healthy.items():
+        check_healthy(report_of(name), steps)
+
+
+@simulator_only
+@pytest.mark.matrix
+def test_tensorflow_jobs(tmp_path, tensorflow):
+    check_all(tmp_path, tensorflow, TENSORFLOW_JOB, TENSORFLOW_CAUSES, TENSORFLOW_HEALTHY)
+
+
+@simulator_only
+def test_jax_jobs(tmp_path, jax):
+    check_all(tmp_path, jax, JAX_JOB, JAX_CAUSES, JAX_HEALTHY)
 
 
 @simulator_only

@@ -1,10 +1,13 @@
 """Planted failures and healthy jobs for a card of 1 GiB. A test finds a line by its comment. usage: SCENARIO..."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from forked import run_each
 
+os.environ["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="
 kept = []
 
 

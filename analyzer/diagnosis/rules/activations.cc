@@ -35,6 +35,7 @@ void advise(const Case& job, const Blame& blame, Finding& finding) {
 }  // namespace
 
 Result activations(const Case& job) {
+  if (job.device().device == kHost) return std::nullopt;
   const auto belongs = [&](const Survivor& block) {
     const Category category = job.category(block);
     const Role role = job.life(block).role;
@@ -44,7 +45,8 @@ Result activations(const Case& job) {
   };
   const Blame blame = job.blame(belongs);
   const uint64_t wanted = belongs(job.request()) ? job.request().bytes : 0;
-  if (!at_least(blame.bytes, 5, job.demand()) || !at_least(blame.bytes + wanted, 20, job.demand())) return std::nullopt;
+  if (!at_least(blame.bytes, 5, job.demand()) || !at_least(blame.bytes + wanted, 20, job.pool_size()))
+    return std::nullopt;
 
   Finding finding{"activations", "activations", blame.bytes + wanted, {}, blame.line};
   finding.summary = fmt::format("One batch's intermediate results take {}", job.share(blame.bytes));

@@ -36,7 +36,7 @@ void advise(const Case& job, const Survivor& block, Finding& finding) {
 }  // namespace
 
 Result huge_tensor(const Case& job) {
-  if (job.device().device == kHost) return std::nullopt;
+  if (job.device().device == kHost || job.demand() == 0) return std::nullopt;
   const Survivor& request = job.request();
   const bool oversized = job.cause() == Cause::kOversizedRequest;
   std::map<uint64_t, uint64_t> counts{{request.bytes, 1}};
@@ -62,9 +62,9 @@ Result huge_tensor(const Case& job) {
     finding.summary =
         fmt::format("{} {} one block of {}.", blame.name, size == request.bytes ? "asks for" : "holds", block);
   } else {
-    finding.summary = fmt::format("{} blocks of {}{} come to {}; {} {} from {}.", count, block,
-                                  size == request.bytes ? ", the refused one among them," : "", job.share(blame.bytes),
-                                  blame.line_count, blame.line_count == 1 ? "is" : "are", blame.name);
+    finding.summary = fmt::format("{} blocks of {}{} come to {}.", count, block,
+                                  size == request.bytes ? ", the refused one among them," : "", job.share(blame.bytes));
+    if (blame.line_count > 1) finding.summary += fmt::format(" {} of them are from {}.", blame.line_count, blame.name);
   }
   advise(job, blame.largest, finding);
   // A tensor that belongs to a model is better explained as a part of that.

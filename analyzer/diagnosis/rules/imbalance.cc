@@ -41,6 +41,9 @@ Result imbalance(const Case& job) {
     finding.fixes.emplace_back(
         "nn.DataParallel gathers all outputs and keeps the optimizer on one GPU. Use "
         "DistributedDataParallel, or compute the loss inside the wrapped module.");
+  } else if (job.uses("mirrored_")) {
+    finding.fixes.emplace_back(
+        "Keep the loss and the metrics on each replica, and check that the batch size is the global one.");
   } else {
     job.advise(finding,
                {.any = "Move part of this GPU's work to the others.",

@@ -55,7 +55,9 @@ std::map<Source, Growing> find_growing(const Case& job) {
   for (const auto& [source, by_step] : births) {
     const PlaceLife life = source.second ? job.lifetimes().places[source.first] : PlaceLife();
     // An optimizer makes its state when a parameter first has a gradient, which may be in any step.
-    if (life.role == Role::kOptimizer && !job.failed()) continue;
+    if (life.role == Role::kOptimizer && (!job.failed() || !job.lifetimes().saw_backward)) continue;
+    // With no training, a loop that makes weights is building one model.
+    if (life.role == Role::kWeights && !job.lifetimes().saw_backward) continue;
     std::optional<Growing> found = find_kept(job, life, by_step);
     if (!found) found = find_replaced(job, life);
     if (found) growing[source] = *found;
@@ -70,11 +72,11 @@ bool deserves_warning(const Case& job, const Blame& blame, const Growth& growth)
   if (job.lifetimes().saw_backward) return soon && growth.bytes_per_step >= kMiB / 16;
   // Any other loop may be one that loads weights or data, which does little else.
   const auto others = std::ranges::count_if(job.lifetimes().places, [](const PlaceLife& life) { return life.in_loop; });
-  return soon && (others > 1 || !job.ended_well()) && job.life(blame.largest).role != Role::kWeights &&
-         at_least(blame.bytes, 1, job.capacity().value_or(0));
+  return soon && (others > 1 || !job.ended_well()) && at_least(blame.bytes, 1, job.capacity().value_or(0));
 }
 
-void advise(const Case& job, const Blame& blame, const Growing& growing, bool whole_graph, Finding& finding) {
+void advise(const Case& job, const Blame& blame, const Growing& growing, bool whole_graph, bool models,
+            Finding& finding) {
   if (finding.pattern == "growing_cache") {
     return job.advise(
         finding, {.any = "Generate fewer tokens or sequences at a time, or bound the cache with a sliding window."});
@@ -92,7 +94,7 @@ void advise(const Case& job, const Blame& blame, const Growing& growing, bool wh
     return job.advise(finding,
                       {.any = "Do not grow one tensor on the GPU: collect the parts on the host and join them once."});
   }
-  if (job.life(blame.largest).role == Role::kWeights) {
+  if (models) {
     return job.advise(finding, {.any = "Drop each model, and its optimizer, before building the next.",
                                 .tensorflow = "Call keras.backend.clear_session() before building the next model."});
   }
@@ -120,8 +122,10 @@ Result leak(const Case& job) {
 
   double per_step = 0;
   uint64_t model_places = 0;
+  bool models = false;
   for (const auto& [source, found] : sources) {
     per_step += found.bytes_per_step;
+    models |= job.lifetimes().places[source.first].role == Role::kWeights;
     model_places += job.lifetimes().places[source.first].role == Role::kModel;
   }
   const StepLog& steps = job.lifetimes().steps;
@@ -163,7 +167,7 @@ Result leak(const Case& job) {
     const Blame end = job.blame([&](const Survivor& block) { return block.place == last; });
     finding.evidence.push_back(fmt::format("Each step's forward pass is kept as far as {}.", end.name));
   }
-  advise(job, blame, growing, whole_graph, finding);
+  advise(job, blame, growing, whole_graph, models, finding);
   // Earlier steps fitted, so even a small leak is what made the difference, provided that it covers what was missing.
   const bool decisive = !job.failed() || blame.bytes >= job.shortfall() || at_least(blame.bytes, 20, whole);
   return Suspect{finding, decisive ? Weight::kChange : Weight::kAside, std::nullopt,

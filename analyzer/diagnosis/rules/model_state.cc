@@ -4,12 +4,13 @@
 namespace whyoom::rules {
 
 Result model_state(const Case& job) {
+  if (job.device().device == kHost) return std::nullopt;
   const auto belongs = [&](const Survivor& block) {
     return block.main && (job.category(block) <= Category::kOptimizerState || job.life(block).role == Role::kOptimizer);
   };
   const Blame blame = job.blame(belongs);
   const uint64_t wanted = belongs(job.request()) ? job.request().bytes : 0;
-  if (blame.count == 0 || !at_least(blame.bytes + wanted, 20, job.demand())) return std::nullopt;
+  if (blame.count == 0 || !at_least(blame.bytes + wanted, 20, job.pool_size())) return std::nullopt;
 
   std::array<uint64_t, kCategoryNames.size()> bytes{};
   for (const Survivor& block : job.lifetimes().survivors) {
