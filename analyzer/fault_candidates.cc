@@ -5,7 +5,7 @@
 namespace whyoom {
 namespace {
 
-constexpr int64_t kSecond = 1'000'000;
+constexpr int64_t kSecondUs = 1'000'000;
 
 struct Life {
   Event birth;
@@ -77,7 +77,8 @@ void follow(const History& history, std::optional<int64_t> second, Follower& fol
       return true;
     });
     const bool goes_on = for_each_event(chunk.events(), [&](const Event& event) {
-      if (at == history.end.position || (second && static_cast<int64_t>(event.time) >= *second + kSecond)) return false;
+      if (at == history.end.position || (second && static_cast<int64_t>(event.time) >= *second + kSecondUs))
+        return false;
       ++at.events;
       follower.on_event(event);
       return true;

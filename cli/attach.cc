@@ -173,7 +173,7 @@ class Attach : public Command {
   RecordingOptions recording_;
 };
 
-const Registered<Attach> registered;
+const Registered<Attach> attach_command;
 
 }  // namespace
 }  // namespace whyoom::cli

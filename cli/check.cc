@@ -116,7 +116,7 @@ class CheckCommand : public Command {
   bool json_ = false;
 };
 
-const Registered<CheckCommand> registered;
+const Registered<CheckCommand> check_command;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -100,7 +100,7 @@ class Completion : public Command {
   std::string shell_;
 };
 
-const Registered<Completion> registered;
+const Registered<Completion> completion_command;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -54,7 +54,7 @@ class Detach : public Command {
   std::optional<int> pid_;
 };
 
-const Registered<Detach> registered;
+const Registered<Detach> detach_command;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -51,7 +51,7 @@ class DiffCommand : public Command {
   bool json_ = false;
 };
 
-const Registered<DiffCommand> registered;
+const Registered<DiffCommand> diff_command;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -64,7 +64,7 @@ class Doctor : public Command {
   bool json_ = false;
 };
 
-const Registered<Doctor> registered;
+const Registered<Doctor> doctor_command;
 
 }  // namespace
 }  // namespace whyoom::cli

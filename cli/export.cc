@@ -57,7 +57,7 @@ class ExportCommand : public Command {
   std::string output_;
 };
 
-const Registered<ExportCommand> registered;
+const Registered<ExportCommand> export_command;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -26,7 +26,7 @@ class Lib : public Command {
   }
 };
 
-const Registered<Lib> registered;
+const Registered<Lib> lib_command;
 
 }  // namespace
 

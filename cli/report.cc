@@ -44,7 +44,7 @@ class ReportCommand : public Command {
   std::string html_;
 };
 
-const Registered<ReportCommand> registered;
+const Registered<ReportCommand> report_command;
 
 }  // namespace
 }  // namespace whyoom::cli

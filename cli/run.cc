@@ -91,7 +91,7 @@ class Run : public Command {
   std::vector<std::string> command_;
 };
 
-const Registered<Run> registered;
+const Registered<Run> run_command;
 
 int Run::run() {
   if (command_.empty()) throw InputError("run needs a command, as in: whyoom run -- python train.py");

@@ -169,7 +169,7 @@ class Top : public Command {
   std::map<fs::path, Watched> watched_;
 };
 
-const Registered<Top> registered;
+const Registered<Top> top_command;
 
 }  // namespace
 }  // namespace whyoom::cli

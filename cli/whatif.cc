@@ -75,7 +75,7 @@ class WhatIfCommand : public Command {
   bool json_ = false;
 };
 
-const Registered<WhatIfCommand> registered;
+const Registered<WhatIfCommand> whatif_command;
 
 }  // namespace
 }  // namespace whyoom::cli

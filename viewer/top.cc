@@ -9,7 +9,7 @@
 namespace whyoom {
 namespace {
 
-constexpr size_t kHoldersShown = 5;
+constexpr size_t kLiveHoldersShown = 5;
 
 std::string name_device(int ordinal) { return ordinal == kHost ? "pinned" : fmt::format("GPU {}", ordinal); }
 
@@ -92,7 +92,7 @@ std::string render_top(const TopView& view, const TextStyle& style) {
   print_growth(page, view.device->growth, now.ended);
   print_trouble(page, now);
   print_ledger(page, device, "after " + format_duration(now.time));
-  print_holders(page, "Held by", view.holders, kHoldersShown);
+  print_holders(page, "Held by", view.holders, kLiveHoldersShown);
   if (view.processes.size() > 1 || now.devices.size() > 1) print_table(page, view);
   return std::move(page).finish();
 }

@@ -9,8 +9,6 @@
 namespace whyoom {
 namespace {
 
-using Kind = Alternative::Kind;
-
 constexpr Version kHasExpandableSegments{2, 1};
 constexpr Version kHasRounding{1, 12};
 constexpr Version kHasMaxSplit{1, 10};
@@ -27,40 +25,40 @@ std::vector<SettingWord> words_of(const std::string& text) {
   }
 }
 
-Alternative set_variable(Kind kind, const std::string& name, const std::string& value) {
+Alternative set_variable(Alternative::Kind kind, const std::string& name, const std::string& value) {
   const std::string text = assignment(name, value);
   return {kind, {.name = text, .settings = text}, "Set " + text, {{name, value}}};
 }
 
 void list_for_torch(const RecordedPool& pool, uint64_t time, std::vector<Alternative>& list) {
   const PoolConfig config = pool.config(time);
-  const auto add = [&](Kind kind, const std::string& word, const std::vector<std::string>& without = {}) {
+  const auto add = [&](Alternative::Kind kind, const std::string& word, const std::vector<std::string>& without = {}) {
     list.push_back(change_torch_settings(pool, time, kind, word, without));
   };
   if (config.expandable) {
-    add(Kind::kNotExpandable, "expandable_segments:False");
+    add(Alternative::Kind::kNotExpandable, "expandable_segments:False");
   } else if (has(pool, kHasExpandableSegments)) {
     // PyTorch mishandles the two together.
-    add(Kind::kExpandable, "expandable_segments:True", {"max_split_size_mb"});
+    add(Alternative::Kind::kExpandable, "expandable_segments:True", {"max_split_size_mb"});
   }
   if (config.max_split != kUnlimited) {
-    add(Kind::kUndo, "", {"max_split_size_mb"});
+    add(Alternative::Kind::kUndo, "", {"max_split_size_mb"});
   } else if (!config.expandable && config.large_segment <= 128 * kMiB && has(pool, kHasMaxSplit)) {
-    add(Kind::kMaxSplit, "max_split_size_mb:128");
+    add(Alternative::Kind::kMaxSplit, "max_split_size_mb:128");
   }
   if (std::ranges::max(config.divisions) > 1) {
-    add(Kind::kUndo, "", {"roundup_power2_divisions"});
+    add(Alternative::Kind::kUndo, "", {"roundup_power2_divisions"});
   } else if (has(pool, kHasRounding)) {
-    add(Kind::kRounding, "roundup_power2_divisions:4");
+    add(Alternative::Kind::kRounding, "roundup_power2_divisions:4");
   }
   if (config.limit != kUnlimited && config.collection_threshold == 0 && !config.expandable && has(pool, kHasRounding)) {
-    add(Kind::kCollection, "garbage_collection_threshold:0.6");
+    add(Alternative::Kind::kCollection, "garbage_collection_threshold:0.6");
   }
 }
 
 void list_for_bfc(const RecordedPool& pool, uint64_t time, std::vector<Alternative>& list) {
   const PoolConfig config = pool.config(time);
-  const Kind kind = config.grows ? Kind::kPreallocation : Kind::kGrowth;
+  const Alternative::Kind kind = config.grows ? Alternative::Kind::kPreallocation : Alternative::Kind::kGrowth;
   if (pool.framework == "jax") {
     list.push_back(set_variable(kind, "XLA_PYTHON_CLIENT_PREALLOCATE", config.grows ? "true" : "false"));
   } else if (has(pool, kHasGrowthVariable)) {
@@ -70,7 +68,7 @@ void list_for_bfc(const RecordedPool& pool, uint64_t time, std::vector<Alternati
     list.push_back({kind, {.name = word, .settings = word}, "Set gpu_options." + word + " in the ConfigProto", {}});
   }
   if (pool.framework == "tensorflow" && config.grows && !config.collects && has(pool, kHasCollection)) {
-    list.push_back(set_variable(Kind::kCollection, "TF_ENABLE_GPU_GARBAGE_COLLECTION", "true"));
+    list.push_back(set_variable(Alternative::Kind::kCollection, "TF_ENABLE_GPU_GARBAGE_COLLECTION", "true"));
   }
 }
 
@@ -86,8 +84,8 @@ std::string assignment(const std::string& name, const std::string& value) {
   return name + "='" + quoted + "'";
 }
 
-Alternative change_torch_settings(const RecordedPool& pool, uint64_t time, Kind kind, const std::string& word,
-                                  const std::vector<std::string>& without) {
+Alternative change_torch_settings(const RecordedPool& pool, uint64_t time, Alternative::Kind kind,
+                                  const std::string& word, const std::vector<std::string>& without) {
   const TorchSettings settings = pool.torch_settings(time);
   std::vector<std::string> kept;
   for (const auto& [key, value] : words_of(settings.calls.empty() ? settings.in_variable : settings.calls.back())) {

@@ -7,7 +7,7 @@
 namespace whyoom {
 namespace {
 
-constexpr uint64_t kGrain = 256;
+constexpr uint64_t kChunkGrain = 256;
 constexpr uint64_t kMostPadding = 128 * kMiB;
 constexpr float kBackOff = 0.9F;
 
@@ -32,7 +32,7 @@ class BfcModel final : public PoolModel {
 
   uint64_t largest_request(uint32_t /*lane*/, uint64_t room) const override {
     const uint64_t most = std::min(room, config_.limit);
-    uint64_t largest = (most - std::min(most, reserved_ - collectable())) / kGrain * kGrain;
+    uint64_t largest = (most - std::min(most, reserved_ - collectable())) / kChunkGrain * kChunkGrain;
     for (const uint32_t index : {kLower, kGap}) {
       if (!shelf(index).empty()) largest = std::max(largest, shelf(index).rbegin()->size);
     }
@@ -41,10 +41,12 @@ class BfcModel final : public PoolModel {
 
  private:
   bool is_partitioned() const { return config_.partitions && !config_.grows; }
-  uint64_t below_limit() const { return (config_.limit - std::min(config_.limit, reserved_)) / kGrain * kGrain; }
+  uint64_t below_limit() const {
+    return (config_.limit - std::min(config_.limit, reserved_)) / kChunkGrain * kChunkGrain;
+  }
 
   Id place(const PoolStep& step, uint64_t bytes, uint64_t room) override {
-    const uint64_t size = round_up(std::max<uint64_t>(bytes, 1), kGrain);
+    const uint64_t size = round_up(std::max<uint64_t>(bytes, 1), kChunkGrain);
     const uint32_t end = is_partitioned() ? step.lane : kLower;
     Id id = find_free(end, size);
     if (id == 0) id = find_free(kGap, size);
@@ -83,7 +85,8 @@ class BfcModel final : public PoolModel {
   Id extend(uint64_t size, const PoolStep& step, uint64_t room) {
     if (size > below_limit()) return 0;
     if (next_region_ == 0) {
-      next_region_ = round_up(config_.grows ? std::min(config_.first_region, config_.limit) : config_.limit, kGrain);
+      next_region_ =
+          round_up(config_.grows ? std::min(config_.first_region, config_.limit) : config_.limit, kChunkGrain);
     }
     if (follows_ && step.answer.granted > reserved_ && std::exchange(next_is_guessed_, false)) {
       next_region_ = step.answer.granted - reserved_;
@@ -92,8 +95,8 @@ class BfcModel final : public PoolModel {
     while (size > next_region_) next_region_ *= 2;
     uint64_t region = std::min(next_region_, below_limit());
     while (reserved_ + region > room) {
-      region =
-          std::min(round_up(static_cast<uint64_t>(static_cast<float>(region) * kBackOff), kGrain), region - kGrain);
+      region = std::min(round_up(static_cast<uint64_t>(static_cast<float>(region) * kBackOff), kChunkGrain),
+                        region - kChunkGrain);
       if (region < size) return 0;
     }
     if (!doubled) next_region_ = std::min(2 * next_region_, kUnlimited);

@@ -8,7 +8,7 @@
 namespace whyoom {
 namespace {
 
-constexpr uint64_t kGrain = 512;
+constexpr uint64_t kBlockGrain = 512;
 constexpr uint64_t kLargestSmall = kMiB;
 constexpr uint64_t kSmallSegment = 2 * kMiB;
 constexpr uint64_t kSharesSegmentBelow = 10 * kMiB;
@@ -89,7 +89,8 @@ class TorchModel final : public PoolModel {
     }
     if (id == 0) return 0;
     const uint64_t rest = spans_[id].size - size;
-    if (!is_large(index) || config_.expandable ? rest >= kGrain : size < config_.max_split && rest > kLargestSmall) {
+    if (!is_large(index) || config_.expandable ? rest >= kBlockGrain
+                                               : size < config_.max_split && rest > kLargestSmall) {
       shelve(cut(id, size));
       spans_[id].age = ++births_;
     }
@@ -102,10 +103,11 @@ class TorchModel final : public PoolModel {
   }
 
   uint64_t round_request(uint64_t bytes) const {
-    if (bytes <= kGrain) return kGrain;
+    if (bytes <= kBlockGrain) return kBlockGrain;
     const size_t range = std::bit_width(bytes / (2 * kMiB));
     const uint64_t divisions = config_.divisions[std::min(range, config_.divisions.size() - 1)];
-    return round_up(bytes, divisions > 1 && bytes / kGrain >= divisions ? std::bit_floor(bytes) / divisions : kGrain);
+    return round_up(
+        bytes, divisions > 1 && bytes / kBlockGrain >= divisions ? std::bit_floor(bytes) / divisions : kBlockGrain);
   }
 
   bool collects() const { return config_.collection_threshold > 0 && config_.limit != kUnlimited; }

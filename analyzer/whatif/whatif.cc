@@ -10,7 +10,7 @@
 namespace whyoom {
 namespace {
 
-constexpr uint64_t kPage = 2 * kMiB;
+constexpr uint64_t kCardStep = 2 * kMiB;
 constexpr uint64_t kLargestBatch = uint64_t{1} << 32;
 constexpr double kLeastPairedShare = 0.5;
 
@@ -98,7 +98,7 @@ std::optional<SmallestCard> find_smallest(const Investigation& run, const Record
     return variant;
   };
   const std::optional<Boundary> least = find_least(replayer, {needed - std::min<uint64_t>(needed, 1), kUnlimited / 2,
-                                                              round_up(needed / 256 + 1, kPage), with_capacity});
+                                                              round_up(needed / 256 + 1, kCardStep), with_capacity});
   if (!least) return std::nullopt;
   SmallestCard smallest{least->value, {}};
   const Ledger& ledger = device->ledger;

@@ -94,7 +94,7 @@ constexpr char kHeader[] =
 constexpr char kChunk[] = R"((?:0x)?([\da-fA-F\t]+)(?:next [\d\t]+)? of size (?:{number}(?:next|by op|tag)|{last}))";
 constexpr char kPoolSize[] = "{amount} memory_limit_: (?:{amount} available)?";
 
-constexpr Rule kRules[] = {
+constexpr Rule kBfcRules[] = {
     {"ran out of memory trying to allocate", kHeader, on_header},
     // To TensorFlow 1.0, this follows the dump.
     {"Ran out of memory trying to allocate", R"({size}(\. The caller)?)",
@@ -237,6 +237,6 @@ Failure& bfc_failure(Findings& findings, std::optional<Size> request, std::optio
   return failure;
 }
 
-std::span<const Rule> bfc_rules() { return kRules; }
+std::span<const Rule> bfc_rules() { return kBfcRules; }
 
 }  // namespace whyoom::importers::logs

@@ -6,9 +6,6 @@
 namespace whyoom::importers::logs {
 namespace {
 
-constexpr uint32_t kOutOfMemory = 2;
-constexpr uint32_t kUnknownError = 999;
-
 Failure& begin_raised(Findings& findings, Evidence evidence) {
   Failure& failure = findings.begin(evidence);
   findings.raise(failure);
@@ -86,7 +83,7 @@ Failure& nccl_failure(Findings& findings, const Match& match) {
 void on_mention(Findings& findings, const Match&) { begin_raised(findings, Evidence::kMention); }
 void on_ram(Findings& findings, const Match&) { findings.begin(Evidence::kOrdinaryRam); }
 
-constexpr Rule kRules[] = {
+constexpr Rule kLibraryRules[] = {
     {"Out of memory allocating", R"({size}(?: \(allocated so far: {size}(?:, limit set to: {size})?)?)",
      [](Findings& findings, const Match& match) {
        // XLA's CPU backend has the same words.
@@ -156,6 +153,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> library_rules() { return kRules; }
+std::span<const Rule> library_rules() { return kLibraryRules; }
 
 }  // namespace whyoom::importers::logs

@@ -8,7 +8,7 @@ namespace whyoom::importers::logs {
 namespace {
 
 constexpr size_t kMatchEvery = 8 << 10;
-constexpr size_t kLongestMessage = 2 << 10;
+constexpr size_t kLongestFoundMessage = 2 << 10;
 constexpr size_t kKeptBehind = 256;
 constexpr size_t kLongestFrame = 600;
 constexpr size_t kLongestSource = 400;
@@ -78,7 +78,7 @@ void ProcessText::add_text(std::string_view text) {
   if (line_starts_.empty() || line_starts_.back().first != dropped_ + squeezed_.size())
     line_starts_.emplace_back(dropped_ + squeezed_.size(), position_);
   squeeze(text, squeezed_);
-  if (squeezed_.size() > kMatchEvery) match(squeezed_.size() - kLongestMessage);
+  if (squeezed_.size() > kMatchEvery) match(squeezed_.size() - kLongestFoundMessage);
 }
 
 void ProcessText::match(size_t limit) {

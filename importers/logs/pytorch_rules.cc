@@ -6,7 +6,7 @@ namespace {
 
 using trace::Statement;
 
-constexpr int kMostProcesses = 256;
+constexpr int kMostListedProcesses = 256;
 
 Failure& begin(Findings& findings) {
   Failure& failure = findings.begin(Evidence::kPool);
@@ -32,7 +32,7 @@ void set_limit(Failure& failure, const Match& match, size_t group) {
 
 void add_idle(Statement& stated, uint64_t idle) { stated.set_reserved(stated.allocated() + idle); }
 
-constexpr Rule kRules[] = {
+constexpr Rule kPytorchRules[] = {
     // cuDNN catches this one, and picks another plan.
     {"Plan failed with", R"(an? OutOfMemoryError: CUDA out of memory\. Tried to allocate {size})",
      [](Findings& findings, const Match& match) {
@@ -80,7 +80,7 @@ constexpr Rule kRules[] = {
     {"Process", "{number} has {size} memory in use",
      [](Findings& findings, const Match& match) {
        Statement& stated = lacking(findings, &Statement::has_allocated).stated;
-       if (match.bytes(1) == 0 || stated.pid_size() == kMostProcesses) return;
+       if (match.bytes(1) == 0 || stated.pid_size() == kMostListedProcesses) return;
        stated.add_pid(std::max<uint32_t>(match.bytes(0), 1));
        stated.add_pid_bytes(match.bytes(1));
      }},
@@ -132,6 +132,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> pytorch_rules() { return kRules; }
+std::span<const Rule> pytorch_rules() { return kPytorchRules; }
 
 }  // namespace whyoom::importers::logs

@@ -7,8 +7,6 @@
 namespace whyoom::importers::logs {
 namespace {
 
-constexpr uint32_t kOutOfMemory = 2;
-constexpr uint32_t kUnknownError = 999;
 constexpr size_t kMostDimensions = 32;
 
 struct DataType {
@@ -140,7 +138,7 @@ void begin_op_stack(Findings& findings, const Match&) { findings.begin_traceback
 #define DRIVER_STATUS "(?:RESOURCE_EXHAUSTED:*)?(?:CUDA_ERROR_OUT_OF_MEMORY)?(?:: out of memory)?"
 #define OP_NAME R"(([\w/.-]{1,300}))"
 
-constexpr Rule kRules[] = {
+constexpr Rule kXlaRules[] = {
     {"OOM when allocating",
      R"((?:temporary)? tensor (?:with|of) shape \[([\d,\t]*)\](?: and type ([a-z\d\t]+?) on /[\w:/\t]*?)"
      R"((?:GPU:{number}|CPU:\d+)(?: by allocator (\w{0,60}?(?:bfc|cpu)|gpu_async_\d))?)?)",
@@ -227,6 +225,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> xla_rules() { return kRules; }
+std::span<const Rule> xla_rules() { return kXlaRules; }
 
 }  // namespace whyoom::importers::logs

@@ -4,7 +4,7 @@
 namespace whyoom::rules {
 namespace {
 
-constexpr uint64_t kMostBlocks = 8;
+constexpr uint64_t kMostDatasetBlocks = 8;
 
 bool is_copied_in(const Attribution& where) {
   return where.op == "aten::to" || where.op == "aten::_to_copy" || where.op.ends_with("_EagerConst") ||
@@ -23,7 +23,7 @@ Result dataset_on_gpu(const Case& job) {
     const bool named = mentions(where, {"data", "dataset*", "corpus", "images", "samples", "examples"}, 1);
     return named || (is_copied_in(where) && (model_ran || where.op.ends_with("_EagerConst")));
   });
-  if (blame.count > kMostBlocks || !at_least(blame.bytes, 25, job.demand())) return std::nullopt;
+  if (blame.count > kMostDatasetBlocks || !at_least(blame.bytes, 25, job.demand())) return std::nullopt;
 
   Finding finding{"dataset_on_gpu", "a dataset on the GPU", blame.bytes, {}, blame.line};
   finding.summary = fmt::format("{} puts {} on the GPU before the work begins, which looks like the whole dataset.",

@@ -6,7 +6,7 @@
 namespace whyoom::rules {
 namespace {
 
-constexpr uint64_t kMostBlocks = 6;
+constexpr uint64_t kMostHugeBlocks = 6;
 
 void advise(const Case& job, const Survivor& block, Finding& finding) {
   const Attribution where = job.where(block);
@@ -43,14 +43,14 @@ Result huge_tensor(const Case& job) {
   for (const Survivor& block : job.lifetimes().survivors) counts[block.bytes] += block.main;
   const auto [size, count] = oversized ? std::pair<const uint64_t, uint64_t>(request.bytes, counts[request.bytes])
                                        : *std::ranges::max_element(counts, {}, [](const auto& group) {
-                                           return group.second <= kMostBlocks ? group.first * group.second : 0;
+                                           return group.second <= kMostHugeBlocks ? group.first * group.second : 0;
                                          });
   // An input that lists few blocks, such as a log, cannot show that these stand out.
   const uint64_t whole = std::max(job.demand(), job.row(RowKind::kLiveTensors) + request.bytes);
   const uint64_t card =
       job.cause() == Cause::kCapacity ? job.pool_size() : std::max(job.device().total_bytes, job.pool_size());
-  if (!oversized && (count > kMostBlocks || !at_least(size * count, 50, whole) || !at_least(size * count, 30, card) ||
-                     whole == request.bytes)) {
+  if (!oversized && (count > kMostHugeBlocks || !at_least(size * count, 50, whole) ||
+                     !at_least(size * count, 30, card) || whole == request.bytes)) {
     return std::nullopt;
   }
   const Blame blame = job.blame_with_request([&](const Survivor& block) { return block.main && block.bytes == size; });
