@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "analyzer/diagnosis/watch.h"
+#include "analyzer/seal.h"
 #include "analyzer/units.h"
 
 namespace whyoom {
@@ -28,7 +29,7 @@ std::string describe_thinning(const trace::Thinned& thinned, uint64_t time) {
         part);
   }
   std::string text = fmt::format(
-      "To stay within --max-size, the {} were thinned to peaks, failures and a coarse timeline. Live blocks and totals "
+      "To stay within --max-size, the {} were thinned to peaks, failures and a coarse timeline. Live blocks "
       "are exact.",
       part);
   if (thinned.survived_refusals() != 0) {
@@ -102,8 +103,7 @@ bool Scanner::has_its_end() const {
   if (journal != TraceFile::Journal::kAbsent) return journal == TraceFile::Journal::kComplete;
   // An importer marks a missing end with a Gap. What it adds to a recording says nothing of that one's end.
   if (!catalog_.imports.empty() && history_.file->process().journal_id() == 0) return true;
-  const Ending& ending = history_.ending;
-  return ending.status || ending.signal || ending.launcher_succeeded || ending.detached;
+  return saw_exit_;
 }
 
 inline void Scanner::advance_to(uint64_t time) {
@@ -219,6 +219,8 @@ void Scanner::on_sample(const trace::Sample& sample, uint64_t time) {
 
 void Scanner::on_exit(const trace::Exit& exit) {
   Ending& ending = history_.ending;
+  saw_exit_ = true;
+  if (exit.signal() == kUnknownEnding) return;
   if (exit.detached()) {
     ending.detached = true;
     return;

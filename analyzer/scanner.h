@@ -44,6 +44,7 @@ class Scanner {
   uint64_t wanted_time_;
   std::optional<Moment> teardown_;
   bool stopped_ = false;
+  bool saw_exit_ = false;
 };
 
 }  // namespace whyoom

@@ -25,11 +25,13 @@ void seal_trace(const std::filesystem::path& path, const std::optional<JobExit>&
     notes.push_back(
         encode_note(wire::Note::gap, 0, [](Fields& gap) { gap.add_bool(wire::Gap::recording_stopped, true); }));
   }
-  if (exit) {
+  // Without an Exit, a trace whose journal is gone would pass for one that was cut.
+  if (exit || (!wrote_own_exit && journal == TraceFile::Journal::kComplete)) {
+    const JobExit ending = exit.value_or(JobExit{.signal = kUnknownEnding});
     notes.push_back(encode_note(wire::Note::exit, 0, [&](Fields& fields) {
-      fields.add_int32(wire::Exit::status, exit->status);
-      fields.add_int32(wire::Exit::signal, exit->signal);
-      fields.add_bool(wire::Exit::of_launcher, exit->of_launcher);
+      fields.add_int32(wire::Exit::status, ending.status);
+      fields.add_int32(wire::Exit::signal, ending.signal);
+      fields.add_bool(wire::Exit::of_launcher, ending.of_launcher);
     }));
   }
   for (const trace::Note& note : Stacks(catalog).export_names()) notes.push_back(note.SerializeAsString());

@@ -5,6 +5,8 @@
 
 namespace whyoom {
 
+inline constexpr int kUnknownEnding = -1;  // in place of a signal
+
 struct JobExit {
   int status = 0;
   int signal = 0;

@@ -17,6 +17,8 @@
 namespace whyoom::recorder {
 namespace {
 
+constexpr char kProgram[] = "/proc/self/exe";
+
 struct Module {
   uint64_t begin = ~uint64_t{0};
   uint64_t end = 0;
@@ -62,7 +64,7 @@ std::string find_build_id(const ElfW(Phdr) & segment, uint64_t bias) {
 int add_module(dl_phdr_info* info, size_t /*size*/, void* out) {
   Module module;
   module.bias = info->dlpi_addr;
-  module.path = *info->dlpi_name != 0 ? info->dlpi_name : "/proc/self/exe";
+  module.path = *info->dlpi_name != 0 ? info->dlpi_name : kProgram;
   for (const ElfW(Phdr) & segment : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
     if (segment.p_type == PT_NOTE && module.build_id.empty()) module.build_id = find_build_id(segment, module.bias);
     if (segment.p_type != PT_LOAD) continue;
@@ -86,16 +88,25 @@ std::shared_ptr<ModuleMap> module_map() {
   return latest = map;
 }
 
+// A program that was deleted or replaced keeps the name that it had.
+std::string resolve(const std::string& path) {
+  constexpr std::string_view kDeleted = " (deleted)";
+  std::error_code error;
+  std::string name = std::filesystem::canonical(path, error);
+  if (error && path == kProgram) name = std::filesystem::read_symlink(path, error);
+  if (path == kProgram && name.ends_with(kDeleted)) name.resize(name.size() - kDeleted.size());
+  return error ? path : name;
+}
+
 uint32_t module_id(Module& module) {
   const std::atomic_ref id(module.id);
   if (id != 0) return id;
-  std::error_code error;
-  const std::string resolved = std::filesystem::canonical(module.path, error);
+  const std::string path = resolve(module.path);
   struct stat file{};
   const bool dated = module.build_id.empty() && stat(module.path.c_str(), &file) == 0;
   const PythonRuntime* python = python_runtime();
   return id = define(wire::Note::module, [&](Fields& fields) {
-           fields.add_text(wire::Module::path, error ? module.path : resolved);
+           fields.add_text(wire::Module::path, path);
            fields.add_text(wire::Module::build_id, module.build_id);
            if (dated) {
              fields.add_uint64(wire::Module::modified_unix_ns,

@@ -13,10 +13,15 @@ RECORDER_TESTS = BUILD / "tests" / "recorder"
 FIRST_BLOCK, EARLY_PEAK = 123456789, 1 << 39
 
 
+@contextlib.contextmanager
 def start_long_job(folder, max_size, events, threads=1):
     settings = {"WHYOOM_OUTPUT": str(folder), "WHYOOM_MAX_SIZE": str(max_size)}
     command = [RECORDER_TESTS / "long_job", str(events), str(threads)]
-    return subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True)
+    with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
 
 
 def bytes_in(folder):
@@ -69,9 +74,9 @@ def test_a_long_run_stays_within_its_size_and_memory(tmp_path, matrix):
     assert any("--max-size" in note for note in result["notes"])
 
 
-def test_a_kill_while_thinning_leaves_a_whole_trace(tmp_path):
+def test_a_kill_while_thinning_leaves_a_whole_trace(tmp_path, matrix):
     chance = random.Random(1)
-    for attempt in range(12):
+    for attempt in range(30 if matrix else 6):
         folder = tmp_path / str(attempt)
         folder.mkdir()
         with start_long_job(folder, 4 * MIB, 10**12, threads=2) as job:
@@ -83,7 +88,6 @@ def test_a_kill_while_thinning_leaves_a_whole_trace(tmp_path):
             if attempt == 0:
                 assert "still running" in " ".join(check_early_blocks(folder)["notes"])
             time.sleep(chance.uniform(0, 0.04))
-            job.kill()
         assert bytes_in(folder) <= 4 * MIB
         result = check_early_blocks(folder)
         assert result["trace"]["complete"] or any("stops before the job did" in note for note in result["notes"])
@@ -110,7 +114,8 @@ def test_a_bad_size_is_named_and_costs_the_job_nothing(tmp_path, size):
 def test_no_race_under_thread_sanitizer(tmp_path, command):
     # GCC 12's runtime cannot cope with the address randomisation of newer kernels.
     fixed_addresses = ["setarch", platform.machine(), "--addr-no-randomize"]
-    settings = {"WHYOOM_OUTPUT": tmp_path, "WHYOOM_MAX_SIZE": "4M"}
+    # Nor does it see a timed mutex being locked, and so calls its unlocking a fault. Races are still reported.
+    settings = {"WHYOOM_OUTPUT": tmp_path, "WHYOOM_MAX_SIZE": "4M", "TSAN_OPTIONS": "report_mutex_bugs=0"}
     result = execute(*fixed_addresses, RECORDER_TESTS / command[0], *command[1:], env=settings)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
 
@@ -123,7 +128,7 @@ def test_no_race_under_thread_sanitizer(tmp_path, command):
 def test_refusals_of_host_memory_come_with_its_limits(tmp_path, scenario, simulator):
     command = ["bash", "-c", 'ulimit -S -l 64 && exec "$@"', "-", PROGRAMS / "scenarios", scenario]
     result = record(tmp_path, *command, simulator=simulator, status=1).report()
-    device = result["host"] if scenario == "pinned" else result["devices"][0]
+    device = result["pinned_host"] if scenario == "pinned" else result["devices"][0]
     assert device["host_limits"]["ram_bytes"] == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     assert device["host_limits"]["lock_limit_bytes"] == 64 * 1024
     assert scenario == "pinned" or "free" in {row["name"] for row in device["ledger"]}

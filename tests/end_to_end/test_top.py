@@ -40,8 +40,8 @@ def test_a_leak_shows_with_its_line_its_rate_and_the_steps_left(tmp_path):
         assert f"pid {job.pid}, running" in text
         assert re.search(rf"200 MiB +leaking_job.c:{line_of(SOURCE, 'leaks')}", text)
         assert "Growing by 2 MiB a step" in text
-        # 1 GiB, less the context, 100 leaked blocks and a batch.
-        assert f"({(1024 - 32 - 200 - 20) // 2} steps)" in text
+        # The first that does not fit in 1 GiB, less the context, 100 leaked blocks and a batch.
+        assert f"({(1024 - 32 - 200 - 20) // 2 + 1} steps)" in text
         assert "\x1b" not in text
 
 

@@ -5,19 +5,13 @@
 #include <random>
 #include <thread>
 
-#include "recorder/definitions.h"
-#include "recorder/session.h"
-#include "recorder/thread.h"
+#include "tests/recorder/long_job_pool.h"
 
 namespace {
-
-using namespace whyoom;
-using namespace whyoom::recorder;
 
 constexpr uint64_t kStride = 128 << 10;
 constexpr uint64_t kBase = uint64_t{1} << 40;
 
-uint16_t heap;
 uint64_t blocks_per_thread = 2000;
 
 void print_resident_memory() {
@@ -27,17 +21,6 @@ void print_resident_memory() {
   uint64_t kibibytes = 0;
   status >> kibibytes;
   std::cout << kibibytes << '\n' << std::flush;
-}
-
-[[gnu::always_inline]] inline void allocate(uint64_t address, uint64_t bytes) {
-  guarded([&]() __attribute__((always_inline)) {
-    const Caller caller = this_thread().capture_caller();
-    record({EventKind::ALLOC, heap, caller.site, 0, 0, caller.thread, 0, address, bytes, round_up(bytes, 512)});
-  });
-}
-
-void release(uint64_t address) {
-  guarded([&] { record({.kind = EventKind::FREE, .heap = heap, .address = address}); });
 }
 
 [[gnu::noinline]] void first_block() { allocate(kBase, 123456789); }
@@ -66,9 +49,7 @@ void release(uint64_t address) {
 
 int main(int argc, char** argv) {
   print_resident_memory();
-  if (argc < 2 || !begin_recording()) return 2;
-  heap = heap_id(0, Memory::DEVICE, "pytorch");
-  record({.kind = EventKind::SEGMENT_ALLOC, .heap = heap, .address = kBase, .requested = 2 * kBase, .size = 2 * kBase});
+  if (argc < 2 || !open_pool(kBase, 2 * kBase)) return 2;
   first_block();
   early_peak();
   if (argc > 3) blocks_per_thread = std::stoull(argv[3]);
