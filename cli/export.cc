@@ -1,7 +1,9 @@
 #include "viewer/export/export.h"
 
 #include <algorithm>
+#include <iostream>
 
+#include "analyzer/ranks/processes.h"
 #include "cli/output_file.h"
 #include "cli/selection.h"
 
@@ -17,6 +19,13 @@ constexpr Format kFormats[] = {{"torch-snapshot", export_torch_snapshot},
                                {"perfetto", export_perfetto},
                                {"pprof", export_pprof},
                                {"csv", export_csv}};
+
+// Before teardown, unless a peak or the failure came in it.
+Position end_of_work(const History& history) {
+  Position end = history.end.position;
+  for (const auto& [ordinal, device] : history.devices) end = std::max(end, peak_usage(device.usage).peak_position);
+  return history.refusals.fatal ? std::max(end, history.refusals.fatal->moment.position) : end;
+}
 
 class ExportCommand : public Command {
  public:
@@ -45,9 +54,17 @@ class ExportCommand : public Command {
     options.figures_only = format.write != export_perfetto;
     OutputFile output(output_, selection_.paths());
     Investigation source = investigate(selection_.paths(), options);
-    const Position until = options.moment ? source.moment.position : source.history.end.position;
+    if (source.report.one_moment && (format.write == export_perfetto || source.report.holders.empty())) {
+      throw InputError(source.report.process.trace + " shows no " +
+                       (source.report.holders.empty() ? "blocks" : "history") + " to export");
+    }
+    const Position until = options.moment ? source.moment.position : end_of_work(source.history);
     format.write(source, {until, options.device}, output.stream());
     output.commit();
+    if (const size_t count = source.report.processes.size(); count > 1 && !options.rank) {
+      std::cerr << "whyoom: exported rank " << source.report.process.rank << ", one of " << count
+                << " processes; --rank chooses another\n";
+    }
     return 0;
   }
 

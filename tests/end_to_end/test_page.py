@@ -195,6 +195,15 @@ def test_a_log_shows_only_what_it_can(show, tmp_path):
     assert result["verdict"]["summary"] in page.inner_text("#verdict")
     assert values(page, "#ledger") == [size for size in ledger(result["devices"][0]).values() if size]
     assert page.locator("#timeline, #flame, #map").count() == 0
+    result = execute(WHYOOM, "export", log, "--format", "pprof", "-o", tmp_path / "profile")
+    assert (result.returncode, "shows no blocks" in result.stderr) == (2, True)
+
+
+def test_real_logs_and_a_gpu_core(show, cases):
+    for path in (cases / "h100" / "jax_fragmentation.log", cases / "h100" / "stale_pointer.nvcudmp"):
+        page = show(path)
+        assert execute(WHYOOM, "report", path).stdout.splitlines()[0] in page.inner_text("#verdict")
+        assert page.locator("#timeline").count() == 0
 
 
 def test_a_spike_of_one_microsecond_is_drawn_and_can_be_picked(show, synthetic, tmp_path):

@@ -98,6 +98,7 @@ Json overview(const Report& report) {
   for (const ProcessSummary& process : report.processes) {
     rows.push_back(to_json(process));
     rows.back().erase("command");
+    if (report.one_moment) rows.back()["peak_requested_bytes"] = nullptr;
   }
   return rows;
 }
@@ -117,10 +118,8 @@ std::string render_html(Investigation& source) {
     }
     processes.back()["index"] = index;
   }
-  Page ranks({});
-  print_ranks(ranks, report);
   return wrap({{"overview", overview(report)},
-               {"ranks_text", std::move(ranks).finish()},
+               {"ranks_text", section_text(print_ranks, report)},
                {"processes", std::move(processes)},
                {"tables", std::move(tables).finish()}},
               render_text(report, {}));

@@ -11,6 +11,7 @@
 #include "viewer/names.h"
 #include "viewer/sections/fault.h"
 #include "viewer/sections/holders.h"
+#include "viewer/sections/stated.h"
 #include "viewer/text.h"
 
 namespace whyoom {
@@ -65,9 +66,13 @@ class Encoder {
   Json still(const Still& still, const Replay& state) {
     const bool shown = still.kind == source_.report.moment && still.moment.time == source_.moment.time &&
                        (still.kind != MomentKind::kPeak || still.device == source_.report.device);
-    Json json{{"at", name_of(still.kind)}, {"named", shown || still.kind != MomentKind::kTime},
-              {"reported", shown},         {"time", still.moment.time},
-              {"event", still.event},      {"device", device(still, state)}};
+    const bool timeless = source_.report.one_moment && still.kind != MomentKind::kFailure;
+    Json json{{"at", timeless ? "input" : name_of(still.kind)},
+              {"named", shown || still.kind != MomentKind::kTime},
+              {"reported", shown},
+              {"time", still.moment.time},
+              {"event", still.event},
+              {"device", device(still, state)}};
     add_holders(json, find_holders(state, catalog_, stacks_, still.device));
     add_stacks(json, sum_by_site(state, catalog_, still.device));
     json["map"] = Json::array();
@@ -222,6 +227,12 @@ Json trimmed_report(const Report& report) {
 
 }  // namespace
 
+std::string section_text(void (*print)(Page&, const Report&), const Report& report) {
+  Page page({});
+  print(page, report);
+  return std::move(page).finish();
+}
+
 Json describe_process(Investigation& source, const Detail& detail, Tables& tables) {
   const Report& report = source.report;
   Encoder encoder(source, tables);
@@ -236,8 +247,10 @@ Json describe_process(Investigation& source, const Detail& detail, Tables& table
     const DeviceReport* described = report.find_device(device.device);
     if (described == nullptr) continue;
     devices.push_back({{"ordinal", device.device},
+                       {"named", described->named},
                        {"name", described->name},
                        {"capacity", described->total_bytes},
+                       {"has_history", !report.one_moment && device.levels.size() > 1},
                        {"timeline", encoder.timeline(device)},
                        {"stills", std::move(stills[device.device])}});
   }
@@ -245,10 +258,9 @@ Json describe_process(Investigation& source, const Detail& detail, Tables& table
   if (report.diagnosis) {
     for (const Step& step : report.diagnosis->steps) steps.push_back({step.number, step.time});
   }
-  Page fault({});
-  print_fault(fault, report);
   return {{"headline", headline(report)},
-          {"fault_text", std::move(fault).finish()},
+          {"fault_text", section_text(print_fault, report)},
+          {"stated_text", section_text(print_stated, report)},
           {"report", trimmed_report(report)},
           {"device", report.device},
           {"devices", std::move(devices)},

@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kLongestName = 400;  // C++ templates run to pages
 constexpr size_t kCallersListed = 12;
+constexpr std::string_view kInstalled = "-packages/";
 
 std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
@@ -19,11 +20,17 @@ std::string package_of(const Frame& frame) {
     const Library* library = find_library(frame.module);
     return library != nullptr && !library->name.empty() ? std::string(library->name) : base_name(frame.module);
   }
-  constexpr std::string_view kInstalled = "-packages/";
   const size_t found = frame.file.rfind(kInstalled);
   if (found == std::string::npos) return base_name(frame.file);
   const size_t start = found + kInstalled.size();
   return frame.file.substr(start, frame.file.find('/', start) - start);
+}
+
+// A package's extension modules and a program's entry point are nobody's own code.
+const char* kind_of(const Frame& frame) {
+  if (frame.is_python()) return frame.users ? "user" : "python";
+  const bool installed = frame.module.find(kInstalled) != std::string::npos;
+  return frame.users && !installed && frame.function != "_start" ? "user" : "native";
 }
 
 }  // namespace
@@ -42,7 +49,7 @@ size_t Tables::frame(const Frame& frame) {
             {"place", placed ? frame.location() : ""},
             {"file", frame.file.empty() ? frame.module : frame.file},
             {"package", package_of(frame)},
-            {"kind", frame.users ? "user" : (frame.is_python() ? "python" : "native")}};
+            {"kind", kind_of(frame)}};
   });
   if (!frame.source.empty()) frames_.rows[index]["source"] = frame.source;
   return index;

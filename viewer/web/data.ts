@@ -66,7 +66,7 @@ export type Holding = [holder: number, bytes: number, count: number, groupCount:
 
 // A moment that the page has in full.
 export interface Still extends Point {
-  at: "failure" | "refusal" | "peak" | "end" | "time";
+  at: "failure" | "refusal" | "peak" | "end" | "time" | "input"; // the last, for an input that has no history
   reported: boolean;
   device: DeviceState;
   holders: Holding[];
@@ -77,8 +77,10 @@ export interface Still extends Point {
 
 export interface Device {
   ordinal: number; // -1 is pinned host memory
+  named: boolean; // a log may not say which GPU it was
   name: string;
   capacity: number;
+  has_history: boolean;
   timeline: Timeline;
   stills: Still[];
 }
@@ -87,6 +89,7 @@ export interface Process {
   index: number; // in the overview
   headline: string;
   fault_text: string;
+  stated_text: string;
   report: Report;
   device: number;
   devices: Device[];
@@ -118,11 +121,6 @@ export async function load(base64: string): Promise<Page> {
   const page: Page = await new Response(stream).json();
   for (const device of page.processes.flatMap((process) => process.devices)) undoDifferences(device.timeline);
   return page;
-}
-
-// A log gives one state, which is no history.
-export function hasHistory(timeline: Timeline): boolean {
-  return timeline.time.length > 1 && timeline.time[timeline.time.length - 1] - timeline.time[0] > 1;
 }
 
 // The class that colours a holder, wherever it is drawn.

@@ -28,12 +28,12 @@ export function count(value: number, noun: string): string {
   return `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
 
-// With as many decimals as tell times `grain` apart.
-export function time(microseconds: number, grain = 1000): string {
+// With as many decimals as tell times `grain` apart, and as a clock if the `longest` beside it needs that.
+export function time(microseconds: number, grain = 1000, longest = microseconds): string {
   const decimals = Math.min(6, Math.max(0, Math.ceil(6 - Math.log10(grain) - 1e-9)));
   const scale = 10 ** decimals;
   const units = Math.round((microseconds * scale) / 1e6);
-  if (units < 120 * scale) return `${(units / scale).toFixed(decimals)} s`;
+  if (longest < 180e6) return `${(units / scale).toFixed(decimals)} s`;
   const minutes = Math.floor(units / scale / 60);
   const seconds = ((units - minutes * 60 * scale) / scale).toFixed(decimals).padStart(decimals ? decimals + 3 : 2, "0");
   return `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}:${seconds}`;
@@ -48,12 +48,13 @@ export function place(frame: SourceLine): string {
 }
 
 export function deviceName(device: Device): string {
-  return device.ordinal < 0 ? "Pinned host memory" : `GPU ${device.ordinal}`;
+  return device.ordinal < 0 ? "Pinned host memory" : device.named ? `GPU ${device.ordinal}` : "The GPU";
 }
 
 export const MOMENT_NAMES = { failure: "Failure", refusal: "Largest refusal", peak: "Peak", end: "End" };
 
 export function moment(still: Still): string {
+  if (still.at === "input") return "as the input shows it";
   return still.at === "time" ? `at ${time(still.time)}` : `at the ${MOMENT_NAMES[still.at].toLowerCase()}`;
 }
 

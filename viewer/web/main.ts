@@ -3,7 +3,7 @@ import { type Child, fill, h, iconButton } from "./dom";
 import * as format from "./format";
 import { DeviceView } from "./views/device";
 import { diffPage } from "./views/diff";
-import { aboutCard, findingsCard, refusalsCard, whatIfCard } from "./views/explanation";
+import { aboutCard, findingsCard, refusalsCard, statedCard, whatIfCard } from "./views/explanation";
 import { ranksCard } from "./views/ranks";
 import { verdictCard } from "./views/verdict";
 
@@ -64,6 +64,7 @@ function showReport(page: Page, process: Process, ordinal = process.device): voi
       h("div", "answer", verdictCard(page.tables, process), view?.ledger),
       ranksCard(page, process, open),
       view?.cards,
+      statedCard(process),
       findingsCard(report),
       whatIfCard(report),
       refusalsCard(report),

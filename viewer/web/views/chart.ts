@@ -44,7 +44,7 @@ export function backdrop(timeline: Timeline): { name: string; shade: string; col
   const outside = tracked.some((bytes, index) => bytes > reserved[index]);
   return [
     ...(in_use ? [{ name: "in use on the card", shade: "card", column: in_use }] : []),
-    ...(outside ? [{ name: "with libraries' own memory", shade: "beyond", column: tracked }] : []),
+    ...(outside ? [{ name: "all taken from the driver", shade: "beyond", column: tracked }] : []),
     { name: pooled ? "reserved by the pool" : "taken from the driver", shade: "reserved", column: reserved },
   ];
 }
@@ -150,7 +150,7 @@ export class Chart {
     const clockStep = view.axis === "time" && least > 10 * SECOND && CLOCK_STEPS.find((step) => step >= least);
     const step = clockStep || roundStep(least);
     for (let position = Math.ceil(view.from / step) * step; position <= view.to; position += step) {
-      const label = view.axis === "time" ? format.time(position, step) : format.number(position);
+      const label = view.axis === "time" ? format.time(position, step, view.to) : format.number(position);
       const x = Math.min(this.x(position), surface.width - surface.pen.measureText(label).width / 2);
       surface.text("dim", label, x, this.floor + 20, "center");
     }
@@ -167,7 +167,8 @@ export class Chart {
       .map(([number, time]) => ({ number, x: Math.round(this.x(this.positionOfTime(time))) }))
       .filter((step) => this.inView(step.x));
     // Of crowded steps, those that pass a round number.
-    const perPixel = steps.length > 1 ? (steps[steps.length - 1].number - steps[0].number) / this.columns : 0;
+    const [first, last] = [steps[0], steps[steps.length - 1]];
+    const perPixel = first ? (last.number - first.number) / Math.max(1, last.x - first.x) : 0;
     const [lineEvery, labelEvery] = [roundStep(perPixel * 16), roundStep(perPixel * 90)];
     let labelAfter = 0;
     steps.forEach(({ number, x }, index) => {

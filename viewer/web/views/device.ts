@@ -1,5 +1,5 @@
 // Everything that shows one device at one moment, and the controls that choose the moment.
-import { type Device, hasHistory, type Process, type Still, type Tables } from "../data";
+import type { Device, Process, Still, Tables } from "../data";
 import { button, type Child, card, figure, fill, h, iconButton, size } from "../dom";
 import * as format from "../format";
 import { FlameView } from "./flame";
@@ -27,7 +27,7 @@ export class DeviceView implements Picker {
     const { stills } = device;
     const named = (at: Still["at"]) => stills.find((still) => still.at === at);
     this.still = stills.find((still) => still.reported) ?? named("failure") ?? named("peak") ?? stills[0];
-    if (hasHistory(device.timeline)) {
+    if (device.has_history) {
       const timeline = new TimelineView(tables, process, device, { picker: this });
       const hint = h("p", "note", "Click to pick a moment. Drag to zoom, and double-click to see all.");
       this.views.push(timeline);
@@ -53,12 +53,7 @@ export class DeviceView implements Picker {
     this.clock.value = format.time(still.time);
     const { current, ledger } = still.device;
     const free = ledger.find((row) => row.shade === "free");
-    const at = still.at === "time" ? `${(still.time / 1e6).toFixed(6)}s` : still.at;
-    // The command line has a name for a survived refusal only when none was fatal.
-    const option = at !== "refusal" ? at : !this.process.report.failure && "failure";
-    const device =
-      this.process.devices.length > 1 && this.device.ordinal >= 0 ? ` --device ${this.device.ordinal}` : "";
-    const rank = this.oneOfSeveral ? ` --rank ${this.process.report.process.rank}` : "";
+    const options = this.commandLine(still);
     fill(
       this.figures,
       figure(
@@ -67,7 +62,7 @@ export class DeviceView implements Picker {
       ),
       figure("Reserved", size(current.reserved_bytes)),
       free && figure("Free on the card", size(free.bytes)),
-      option && figure("In a terminal", h("code", "option", `--at ${option}${device}${rank}`)),
+      options && figure("In a terminal", h("code", "option", options)),
     );
     for (const view of this.views) view.show(still);
   }
@@ -77,9 +72,19 @@ export class DeviceView implements Picker {
     if (next) this.pick(next);
   }
 
+  // The options that give `report` the same figures, if any do.
+  private commandLine(still: Still): string | undefined {
+    const { report, devices, device: reported } = this.process;
+    const { ordinal } = this.device;
+    if ((still.at === "refusal" && report.failure) || (ordinal < 0 && reported >= 0)) return undefined;
+    const at = still.at === "time" ? `${(still.time / 1e6).toFixed(6)}s` : still.at.replace("refusal", "failure");
+    const device = ordinal >= 0 && (devices.length > 1 || ordinal !== reported) ? ` --device ${ordinal}` : "";
+    return `--at ${at}${device}${this.oneOfSeveral ? ` --rank ${report.process.rank}` : ""}`;
+  }
+
   private momentControls(): Child {
     for (const still of this.device.stills) {
-      if (still.at === "time") continue;
+      if (still.at === "time" || still.at === "input") continue;
       const name = format.MOMENT_NAMES[still.at];
       this.buttons.set(
         still,

@@ -1,4 +1,4 @@
-import { type Device, hasHistory, type Page, type Process } from "../data";
+import type { Device, Page, Process } from "../data";
 import { bar, type Child, card, figure, h, list, size } from "../dom";
 import * as format from "../format";
 import type { Diff, Difference, DiffSide } from "../report";
@@ -19,7 +19,7 @@ function differences(id: string, title: string, rows: Difference[], ordered = fa
     },
     rows.some(source) && {
       title: "Source",
-      class: "wide",
+
       cell: (row) => h("code", { title: source(row) }, source(row)),
     },
     { title: "A", class: "figure", key: (row) => row.a_bytes ?? 0, cell: (row) => size(row.a_bytes) },
@@ -67,11 +67,10 @@ export function diffPage(page: Page, diff: Diff): Child {
   const axis = axes.includes("event") ? "event" : "time";
 
   const side = (letter: string, facts: DiffSide, process: Process, device: Device | undefined) => {
-    const chart =
-      device && hasHistory(device.timeline) ? new TimelineView(page.tables, process, device, { ceiling, axis }) : null;
+    const chart = device?.has_history ? new TimelineView(page.tables, process, device, { ceiling, axis }) : null;
     return card(
       `side-${letter}`,
-      [h("span", "letter", letter), h("span", { title: facts.trace }, format.baseName(facts.trace))],
+      [h("span", "letter", letter), h("span", { title: facts.trace }, facts.trace.split("/").slice(-2).join("/"))],
       chart?.tools,
       h("p", process.report.failure ? "bad" : "", process.headline),
       h(

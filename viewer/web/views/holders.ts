@@ -3,6 +3,8 @@ import { bar, type Child, card, codeLine, fill, h, searchBox, size, swatch } fro
 import * as format from "../format";
 import { Table } from "../table";
 
+const SHOWN = 8;
+
 function describeGroup(count: number, work: string): string {
   return work.includes(" [") ? `${format.number(count)} × ${work}` : `${format.count(count, "block")} ${work}`;
 }
@@ -30,16 +32,20 @@ export class HoldersView {
       tables.texts[work] && describeGroup(count, tables.texts[work]),
       groupCount > 1 && h("span", "dim", ` +${groupCount - 1}`),
     ];
+    const all = device.stills.flatMap((still) => still.holders.slice(0, SHOWN));
+    const long = all.some((row) => name(row).length > 28) ? " long" : "";
+    const label = (row: Holding) => h("span", { title: name(row) }, swatch(shade(row)), name(row));
+    const hasWork = all.some(([, , , , [[, , work]]]) => tables.texts[work]);
     this.table = new Table<Holding>(
       [
-        { title: "Holder", class: "name", key: name, cell: (row) => [swatch(shade(row)), name(row)] },
-        { title: "Source", class: "wide", cell: (row) => h("code", { title: source(row) }, source(row)) },
-        { title: "Mostly", class: "wide", cell: largest },
+        { title: "Holder", class: `name${long}`, key: name, cell: label },
+        { title: "Source", cell: (row) => h("code", { title: source(row) }, source(row)) },
+        ...(hasWork ? [{ title: "Mostly", cell: largest }] : []),
         { title: "Blocks", class: "figure", key: (row) => row[2], cell: (row) => format.number(row[2]) },
         { title: "Size", class: "figure", key: (row) => row[1], cell: (row) => size(row[1]) },
         { title: "", class: "gauge", cell: (row) => bar(row[1], this.total, shade(row)) },
       ],
-      { shown: 8, sortedBy: "Size", details: (row) => this.details(row) },
+      { shown: SHOWN, sortedBy: "Size", details: (row) => this.details(row) },
     );
     const filter = searchBox("Filter holders", (query) => {
       this.query = query;

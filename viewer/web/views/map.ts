@@ -109,7 +109,8 @@ export class MapView {
   }
 
   private pins(still: Still): Child {
-    const rows = (still.device.fragmentation?.pins ?? []).map(({ frame, hole_bytes, bytes, count }) => [
+    const pins = still.device.fragmentation?.pins ?? [];
+    const rows = pins.map(({ frame, hole_bytes, bytes, count }) => [
       h(
         "div",
         "",
@@ -118,7 +119,7 @@ export class MapView {
       ),
       frame ? sourceLine(frame) : h("div", "line dim", "no known line"),
     ]);
-    return rows.length > 0 && h("div", "pins", h("h3", "", "Lines whose blocks border holes"), rows);
+    return pins.some((pin) => pin.frame) && h("div", "pins", h("h3", "", "Lines whose blocks border holes"), rows);
   }
 
   private layOut(segments: Segment[]): void {

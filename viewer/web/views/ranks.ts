@@ -27,7 +27,7 @@ export function ranksCard(page: Page, current: Process, open: (process: Process)
       { title: "GPUs", class: "short", cell: (rank) => rank.gpus.map((gpu) => gpu.device).join(", ") },
       { title: "Outcome", class: "name bad", key: (rank) => Number(rank.failed), cell: outcome },
       { title: "Peak", class: "figure", key: peak, cell: (rank) => size(rank.peak_requested_bytes) },
-      { title: "", class: "wide", cell: (rank) => bar(peak(rank), top, shade(rank)) },
+      { title: "", cell: (rank) => bar(peak(rank), top, shade(rank)) },
       { title: "", class: "figure", cell: opener },
     ],
     { shown: overview.length >= STRIP_FROM ? 4 : overview.length },
@@ -41,19 +41,20 @@ export function ranksCard(page: Page, current: Process, open: (process: Process)
     return column;
   });
   const many = overview.length >= STRIP_FROM;
+  const charted = many && overview.some(peak);
   const ends = [overview[0], overview[overview.length - 1]].map((rank) => h("span", "", `rank ${rank.rank}`));
   return card(
     "ranks",
-    `All ${format.number(overview.length)} ranks`,
-    null,
+    "All ranks",
+    h("span", "dim", `${format.number(overview.length)} processes`),
     list(ranks_text.trim().split("\n").slice(1), "sentences"),
-    many &&
+    charted &&
       h(
         "div",
         { class: `strip ${overview.length < 200 ? "spaced" : ""}`, role: "img", "aria-label": "Each rank's peak" },
         columns,
       ),
-    many && h("div", "ends dim", ends[0], `Each rank's peak, on a scale of ${format.bytes(top)}`, ends[1]),
+    charted && h("div", "ends dim", ends[0], `Each rank's peak, on a scale of ${format.bytes(top)}`, ends[1]),
     table.show(many ? [...inFull.keys(), ...overview.filter((rank) => !inFull.has(rank))] : overview),
   );
 }

@@ -13,12 +13,12 @@ export interface Picker {
   step(by: number): void;
 }
 
-// A job that starts slowly and fails fast would be a sliver on the time axis.
-export function clearerAxis(process: Process, { time, event }: Timeline): keyof Point {
-  if (process.itemised_since) return "time";
-  const at = (share: number) =>
-    time[Math.max(0, lastUpTo(event, event[0] + (event[event.length - 1] - event[0]) * share))];
-  return at(0.7) - at(0.3) > (time[time.length - 1] - time[0]) / 6 ? "time" : "event";
+// Where a few long pauses take most of the time, the work would be slivers on the time axis.
+export function clearerAxis(process: Process, { time }: Timeline): keyof Point {
+  const whole = time[time.length - 1] - time[0];
+  const gaps = time.slice(1).map((end, index) => end - time[index]);
+  const paused = gaps.filter((gap) => gap > whole / 25).reduce((sum, gap) => sum + gap, 0);
+  return process.itemised_since || paused < whole / 2 ? "time" : "event";
 }
 
 export class TimelineView {
@@ -131,7 +131,7 @@ export class TimelineView {
     const ranked = [...this.view.bands].sort((a, b) => a.rank - b.rank);
     fill(
       this.legend,
-      ranked.map((band) => entry(`band${band.rank}`, band.name, this.sourceOf(band))),
+      ranked.map((band) => entry(`band${band.rank}`, band.name, `${band.name}\n${this.sourceOf(band) ?? ""}`)),
       timeline.requested.some((_, index) => this.rest(index) > 0) && entry("rest", "other live memory"),
       backdrop(timeline)
         .reverse()

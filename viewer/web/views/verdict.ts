@@ -26,18 +26,19 @@ function margin(tables: Tables, { devices, device: ordinal }: Process): Child {
 export function verdictCard(tables: Tables, process: Process): HTMLElement {
   const { report, headline, fault_text } = process;
   const { verdict, failure } = report;
+  const [fault, ...faultDetails] = fault_text.trim().split("\n");
   const tone = failure || fault_text ? "failed" : verdict.cause === "none" ? "healthy" : "";
   return h(
     "section",
     { id: "verdict", class: `card ${tone}` },
-    fault_text && h("pre", "fault", fault_text.trim()),
-    h("h1", "", headline),
+    h("h1", "", fault || headline),
     h(
       "p",
       "summary",
       failure && h("strong", "cause", format.capitalised(verdict.title)),
       h("span", "", verdict.summary),
     ),
+    fault && h("pre", "fault", faultDetails.join("\n")),
     verdict.line && sourceLine(verdict.line),
     list(verdict.evidence, "evidence"),
     !failure && margin(tables, process),
