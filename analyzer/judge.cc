@@ -110,6 +110,11 @@ void Judge::blame(const Attribution& where) {
 
 void Judge::show_shortfall() {
   if (!request_.requested || !free_is_known()) return;
+  if (default_limit_ && held_ > request_.limit) {
+    return verdict_.evidence.push_back(
+        fmt::format("The pool held {}, past its limit of {}, and {} of the card was free.", format_bytes(held_),
+                    format_bytes(request_.limit), format_bytes(row(RowKind::kFree))));
+  }
   if (free_ < row(RowKind::kFree)) {
     return verdict_.evidence.push_back(
         fmt::format("The pool held {} of its limit of {}; the card's last {} is outside that.", format_bytes(held_),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/bfc_map.h"
+#include "analyzer/caveats.h"
 #include "analyzer/ledger.h"
 #include "analyzer/units.h"
 
@@ -87,7 +88,7 @@ std::optional<Occupancy> state_occupancy(const trace::Statement& stated, uint64_
 }  // namespace
 
 bool shows_one_moment(const Catalog& catalog) {
-  return !catalog.imports.empty() && std::ranges::all_of(catalog.imports, &trace::Import::one_moment);
+  return !is_recording(catalog) && std::ranges::all_of(catalog.imports, &trace::Import::one_moment);
 }
 
 void apply_statement(const History& history, const RefusalAt* refusal, DeviceReport& device) {

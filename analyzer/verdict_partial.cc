@@ -3,8 +3,20 @@
 #include "analyzer/bfc_map.h"
 #include "analyzer/judge.h"
 #include "analyzer/units.h"
+#include "trace_format/size.h"
 
 namespace whyoom {
+namespace {
+
+// 40 GiB for an "A100-PCIE-40GB". It is a label, and so only grounds for doubt.
+uint64_t bytes_in_name(std::string_view name) {
+  const size_t unit = name.find("GB");
+  if (unit == std::string_view::npos) return 0;
+  const size_t start = name.substr(0, unit).find_last_not_of("0123456789") + 1;
+  return parse_size(name.substr(start, unit + 2 - start)).value_or(0);
+}
+
+}  // namespace
 
 // An exception frees tensors as it unwinds, so room in a later heap says nothing of the failure.
 bool Judge::heap_is_stale() {
@@ -41,6 +53,13 @@ bool Judge::taken_outside_pool() {
 
 bool Judge::pool_is_full() {
   const uint64_t size = stated_.has_reserved() || device_.fragmentation ? held_ : request_.limit;
+  if (size != 0 && size < bytes_in_name(device_.name) / 100 * 70) {
+    return conclude(
+        Cause::kUndetermined,
+        fmt::format("The pool is full at {}, far below the size in the card's name: the job may have capped "
+                    "its pool, or other processes may hold the rest.",
+                    format_bytes(size)));
+  }
   std::string summary = size != 0 ? fmt::format("The job needs more than its pool of {}.", format_bytes(size))
                                   : "The job needs more than its pool has.";
   if (const uint64_t tensors = row(RowKind::kLiveTensors); tensors != 0)

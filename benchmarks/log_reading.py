@@ -28,9 +28,8 @@ def measure(whyoom: str, title: str, lines: str, size: float) -> None:
         assert b"oversized request" in process.stdout.read()
         usage = os.wait4(process.pid, 0)[2]
     seconds, megabytes = usage.ru_utime + usage.ru_stime, count * len(block) / 1e6
-    print(
-        f"{title:<32}{megabytes:6.0f} MB {seconds:6.2f} CPU s {megabytes / seconds:6.0f} MB/s {usage.ru_maxrss >> 10:4} MiB"
-    )
+    print(f"{title:<32}{megabytes:6.0f} MB {seconds:6.2f} CPU s", end=" ")
+    print(f"{megabytes / seconds:6.0f} MB/s {usage.ru_maxrss >> 10:4} MiB")
 
 
 def main() -> None:

@@ -50,6 +50,8 @@ void on_header(Findings& findings, const Match& match) {
   failure->dump.has_header = true;
   name_pool(*failure, pool);
   if (failure->op.empty()) failure->op = match.text(3);
+  // JAX has no ops to name, and its newer logs have no other sign of it until the exception.
+  if (match.groups[3].data() != nullptr && !match.has(3) && findings.framework.empty()) findings.framework = "jax";
   // A pool with a dump of its own gets it next. Pools without one are in line for their maps.
   if (findings.current != nullptr && findings.current->dump.has_stats) findings.current = nullptr;
 }

@@ -61,6 +61,7 @@ struct Failure {
   std::string pool;
   std::optional<int> device;  // kHost for pinned memory
   std::optional<Size> request;
+  std::string card_name;
   uint64_t total = 0;
   uint64_t limit = 0;
   trace::Statement stated;

@@ -126,6 +126,8 @@ void Findings::add_harmless(HarmlessRefusal refusal) {
   ++harmless_left_out_;
 }
 
+void Findings::name_card(int device, const std::string& name) { banners_[std::min(device, kMostDevices)].name = name; }
+
 Banner& Findings::banner(std::optional<int> device) {
   banner_device_ = std::min(device.value_or(banner_device_), kMostDevices);
   return banners_[banner_device_];
@@ -136,6 +138,7 @@ void Findings::apply_banner(Failure& failure) const {
       !failure.device && banners_.size() == 1 ? banners_.begin() : banners_.find(failure.device.value_or(kHost));
   if (found == banners_.end() || failure.framework == "pytorch" || failure.framework == "cupy") return;
   const Banner& banner = found->second;
+  failure.card_name = banner.name;
   if (failure.by_bfc && failure.limit == 0 && !failure.stated.has_free_bytes()) failure.limit = banner.limit;
   const uint64_t held = std::max(failure.stated.allocated(), failure.stated.reserved());
   if (banner.total < held) return;

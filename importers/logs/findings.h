@@ -10,6 +10,7 @@ namespace whyoom::importers::logs {
 
 // What TensorFlow says of a card when it starts. A process that opens a second session says it again.
 struct Banner {
+  std::string name;
   uint64_t total = 0;
   std::optional<uint64_t> first_free;
   std::optional<uint64_t> last_free;
@@ -41,6 +42,7 @@ class Findings {
   void add_chunk(Failure& failure, Chunk chunk);
   void add_harmless(HarmlessRefusal refusal);
   void add_warning(const char* text) { warnings_.insert(text); }
+  void name_card(int device, const std::string& name);
   Banner& banner(std::optional<int> device = std::nullopt);
 
   ProcessLog finish() &&;

@@ -32,6 +32,7 @@ uint16_t add_heap(TraceBuilder& builder, const Failure& failure) {
 void add_card(TraceBuilder& builder, const Failure& failure, trace::Device card) {
   if (device_of(failure) == kHost) return;
   card.set_ordinal(device_of(failure));
+  if (card.name().empty()) card.set_name(failure.card_name);
   if (card.total_bytes() == 0) card.set_total_bytes(failure.total);
   builder.note(0, [&](trace::Note& note) { *note.mutable_device() = card; });
 }

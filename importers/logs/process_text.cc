@@ -34,6 +34,7 @@ void ProcessText::add_line(std::string_view text, bool whole, uint64_t position,
     wrapped_frame_ = !found && text.substr(indent_of(text)).starts_with("File") ? text.substr(0, kLongestFrame) : "";
   }
   if (!found) {
+    take_card_name(text);
     if (!take_source(text)) add_text(text);
   } else {
     // A paste may have lost its line ends.
@@ -71,6 +72,15 @@ bool ProcessText::take_source(std::string_view text) {
     return false;
   if (indent_of(text) > *indent || *indent == 0) last->source = source;
   return indent_of(text) > *indent;
+}
+
+// No rule can do this, since a name has blanks.
+void ProcessText::take_card_name(std::string_view text) {
+  static const Pattern created(R"((?:GPU|gpu):(\d{1,3})\b.*, name: ([ -~]{1,60}?), pci bus id)");
+  int device = 0;
+  std::string name;
+  if (contains(text, "pci bus id") && RE2::PartialMatch(text, created, &device, &name))
+    findings_.name_card(device, name);
 }
 
 void ProcessText::add_text(std::string_view text) {

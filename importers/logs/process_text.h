@@ -16,6 +16,7 @@ class ProcessText {
  private:
   void add_frame(const FrameInLine& found);
   bool take_source(std::string_view text);
+  void take_card_name(std::string_view text);
   void add_text(std::string_view text);
   void match(size_t limit);
   void match_all();

@@ -18,7 +18,10 @@ class Reader final : public LineSink {
  public:
   explicit Reader(const std::filesystem::path& path) : path_(path) {}
 
-  void on_line(std::string_view line, bool whole) override { add_escaped(line, whole, kMostEscapeLayers); }
+  void on_line(std::string_view line, bool whole) override {
+    same_line_ = nullptr;
+    add_escaped(line, whole, kMostEscapeLayers);
+  }
   void on_skip(size_t bytes) override {
     skipped_ += bytes;
     wrapping_ = nullptr;
@@ -50,7 +53,10 @@ class Reader final : public LineSink {
     Line line = split_prefixes(clean_);
     // The rest of a wrapped line has no prefix of its own.
     const bool continues = wrapping_ != nullptr && !line.has_prefix && !line.text.starts_with("Traceback");
-    ProcessText& process = continues ? *wrapping_ : process_of(line.writer);
+    ProcessText& process = same_line_ != nullptr && !line.has_prefix ? *same_line_
+                           : continues                               ? *wrapping_
+                                                                     : process_of(line.writer);
+    same_line_ = &process;
     process.add_line(line.text, whole, ++position_, skipped_);
     wrapping_ = clean_.size() >= kNarrowestWrap ? &process : nullptr;
   }
@@ -83,6 +89,7 @@ class Reader final : public LineSink {
   size_t chunk_budget_ = kMostChunks;
   std::map<std::string, ProcessText> processes_;
   ProcessText* wrapping_ = nullptr;
+  ProcessText* same_line_ = nullptr;  // a prefix goes for all the lines of the escaped text after it
   std::string clean_;
   uint64_t position_ = 0;
   uint64_t skipped_ = 0;

@@ -44,10 +44,10 @@ def torch_message(request, live, idle, free, own="", others=(), cap=0, gpu=0, to
     listed = "".join(f"Process {pid} has {s(held)} memory in use. " for pid, held in others)
     listed += f"Including non-PyTorch memory, this process has {s(own)} memory in use. " if own else ""
     return (
-        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {s(request)}. GPU {gpu} has a total capacity of "
-        f"{s(total)} of which {s(free)} is free. {listed}{f'{s(cap)} allowed; ' if cap else ''}Of the allocated memory "
-        f"{s(live)} is allocated by PyTorch, and {s(idle)} is reserved by PyTorch but unallocated. If reserved but "
-        "unallocated memory is large try setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {s(request)}. GPU {gpu} has a total capacity "
+        f"of {s(total)} of which {s(free)} is free. {listed}{f'{s(cap)} allowed; ' if cap else ''}Of the allocated "
+        f"memory {s(live)} is allocated by PyTorch, and {s(idle)} is reserved by PyTorch but unallocated. If "
+        "reserved but unallocated memory is large try setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
     )
 
 
@@ -129,6 +129,7 @@ def banner(free):
 
 def jax_sample(cause, cells, before=""):
     text = logged("Allocator (GPU_0_bfc) ran out of memory trying to allocate 3.00GiB (rounded to 3221225472)", cells)
+    text = text.replace("tensorflow/core/common_runtime", "external/xla/xla/tsl/framework")
     error = "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 3.00GiB."
     return Sample(before + text + traceback(error, package="jax"), cause, 3 * GIB, 26)
 
@@ -142,6 +143,7 @@ GROWTH_REFUSED = logged(
 HARMLESS = logged(
     f"Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.50GiB with freed_by_count=0. {OPTIONAL}"
 )
+CREATED = "Created device /device:GPU:0 with 4096 MB memory:  -> device: 0, name: Card-40GB, pci bus id: 0:0"
 JAX_POOL = "I0101 gpu_helpers.cc:1] XLA backend allocating {} bytes on device 0 for BFCAllocator.\n"
 ASYNC = """torch.cuda.OutOfMemoryError: Allocation on device 0 would exceed allowed memory. (out of memory)
 Currently allocated     : 7.50 GiB
@@ -150,7 +152,7 @@ Device limit            : 24.00 GiB
 Free (according to CUDA): 15.00 GiB
 PyTorch limit (set by user-supplied memory fraction)
                         : 8.00 GiB"""
-CUPY = "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 2,000,000,000 bytes (allocated so far: 3,000,000,000 bytes"
+CUPY = "OutOfMemoryError: Out of memory allocating 2,000,000,000 bytes (allocated so far: 3,000,000,000 bytes"
 
 SAMPLES = {
     "torch_capacity": torch_sample("capacity", GIB, 38.5 * GIB, 200 * MIB, 700 * MIB, 39.3 * GIB),
@@ -229,6 +231,7 @@ SAMPLES = {
         "capacity", GIB, FULL, banner("15.20GiB") + banner("700.00MiB"), style="1.4"
     ),
     "tf_could_not_grow": tensorflow_sample("other_process", GIB, [GIB] * 4, GROWTH_REFUSED, limit=15 * GIB),
+    "tf_small_pool": tensorflow_sample("undetermined", GIB, [GIB] * 4, logged(CREATED, file="gpu_device.cc")),
     "tf_harmless": Sample(GROWTH_REFUSED + HARMLESS * 2, "none"),
     "tf_pinned": Sample(
         logged("failed to alloc 4096 bytes on host: CUDA_ERROR_UNKNOWN", file="cuda_driver.cc"), "pinned_host", 4096

@@ -1,4 +1,4 @@
-"""Writes the traces of made-up jobs into a folder, both whole and as the bare chunks that trace_fuzzer.cc compresses."""
+"""Writes the traces of made-up jobs into a folder: whole, and as the bare chunks that trace_fuzzer.cc compresses."""
 
 import importlib
 import itertools
@@ -106,6 +106,6 @@ def variations():
 for number, chunks in enumerate(variations()):
     encoded = [chunk.SerializeToString() for chunk in chunks]
     Path(sys.argv[1], f"{number}.chunks").write_bytes(b"<chunk>".join(encoded))
-    if number < 2:
+    if number < 4:
         whole = trace.Trace(magic="whyoom", version=1, chunks=[zstandard.compress(chunk) for chunk in encoded])
         Path(sys.argv[1], f"{number}.whyoom").write_bytes(whole.SerializeToString())
