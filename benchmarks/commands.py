@@ -15,7 +15,6 @@ from timing import measure
 
 STEPS = (200, 2000)
 RANKS = (102, 1024)
-LOG_MEBIBYTES = (100, 1000)
 
 
 def train(steps: int) -> None:
@@ -36,10 +35,10 @@ def train(steps: int) -> None:
         kept.append(torch.empty(share, dtype=torch.uint8, device="cuda"))
 
 
-def record(whyoom: str, folder: Path, steps: int) -> tuple[Path, bytes]:
-    job = subprocess.run([whyoom, "run", "-o", folder, "--", sys.executable, __file__, str(steps)], capture_output=True)
+def record(whyoom: str, folder: Path, steps: int) -> Path:
+    subprocess.run([whyoom, "run", "-o", folder, "--", sys.executable, __file__, str(steps)], capture_output=True)
     (trace,) = folder.glob("*.whyoom")
-    return trace, job.stderr.split(b"\nwhyoom: ")[0]
+    return trace
 
 
 def row(name: str, *commands: list[object]) -> None:
@@ -58,7 +57,7 @@ def time_trace_commands(whyoom: str, traces: list[Path], scratch: Path) -> None:
         "whatif": ["whatif"],
         "whatif --conf": ["whatif", "--conf", "expandable_segments:True"],
         "diff": ["diff", traces[0]],
-        "top, once": ["top", "--once"],
+        "top, once": ["top", "-n", "1"],
         **{
             f"export {kind}": ["export", "--format", kind, "-o", scratch / "export"]
             for kind in ("torch-snapshot", "perfetto", "pprof", "csv")
@@ -75,27 +74,13 @@ def copy_for_ranks(trace: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-def write_log(path: Path, mebibytes: int, ending: bytes) -> Path:
-    losses = random.Random(2)
-    lines = (f"[rank0]: step {n} | loss {losses.random():.4f} | memory {n % 70}.2 GiB\n" for n in range(30_000))
-    block = "".join(lines).encode()
-    with path.open("wb") as log:
-        while log.tell() < mebibytes << 20:
-            log.write(block)
-        log.write(ending)
-    return path
-
-
 def main(whyoom: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        recordings = [record(whyoom, scratch / f"steps{steps}", steps) for steps in STEPS]
-        time_trace_commands(whyoom, [trace for trace, _ in recordings], scratch)
-        trace, log = recordings[0]
-        folders = [copy_for_ranks(trace, scratch / f"ranks{count}", count) for count in RANKS]
+        traces = [record(whyoom, scratch / f"steps{steps}", steps) for steps in STEPS]
+        time_trace_commands(whyoom, traces, scratch)
+        folders = [copy_for_ranks(traces[0], scratch / f"ranks{count}", count) for count in RANKS]
         row(f"report, {RANKS[0]} and {RANKS[1]} ranks", *([whyoom, "report", folder] for folder in folders))
-        logs = [write_log(scratch / f"{size}.log", size, log) for size in LOG_MEBIBYTES]
-        row("report, log of {} and {} MiB".format(*LOG_MEBIBYTES), *([whyoom, "report", path] for path in logs))
 
 
 if __name__ == "__main__":

@@ -49,8 +49,8 @@ std::string framework_title(const std::string& framework) {
 
 bool is_standard_python(std::string_view file) {
   if (file.starts_with('<')) return !starts_with_any(file, {"<string>", "<stdin>", "<ipython-input", "<python-input"});
-  return !in_package_folder(file) &&
-         contains_any(file, {"/lib/python3", "/lib64/python3", "/Lib/", "/lib/runpy.py", "/torchinductor_"});
+  return !in_package_folder(file) && contains_any(file, {"/lib/python3", "/lib64/python3", "/Lib/", "/lib/runpy.py",
+                                                         "/torchinductor_", "/__autograph_generated_file"});
 }
 
 bool is_installed_python(std::string_view file) {

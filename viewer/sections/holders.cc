@@ -90,8 +90,9 @@ void print_shapes(Page& page, const Report& report) {
   if (report.shapes.empty() || report.shapes.front().bytes <= largest_group) return;
   page.heading("By shape");
   for (const BlockGroup& group : first(report.shapes, kShapesShown)) {
-    page.line("  {:>9}  {} x {}, {} each", format_bytes(group.bytes), group.count,
-              describe_work(group.shape, group.op, "", ""), format_bytes(group.bytes / group.count));
+    page.line("  {:>9}  {} x {}{}", format_bytes(group.bytes), group.count,
+              describe_work(group.shape, group.op, "", ""),
+              group.count > 1 ? ", " + format_bytes(group.bytes / group.count) + " each" : "");
   }
 }
 
