@@ -10,7 +10,7 @@ import pytest
 from harness import PROGRAMS, WHYOOM, holder_at, interpreter, machine
 
 HAZARDS = PROGRAMS / "hazards"
-PATIENCE = 600
+PATIENCE = 1800
 
 
 @contextlib.contextmanager

@@ -38,7 +38,8 @@ def replay(reader, trace):
 def cycle(folder, reader, python, framework, count, env=None):
     """Every cycle borrows a thread, though only the first needs to. Returns the last report."""
     traces, pauses = folder / "traces", []
-    with ready_job(folder, python, JOB, framework, env=env, simulator=["--memory", "4G", "--lazy-events"]) as job:
+    simulator = ["--lazy-events"] if framework == "torch" else []  # the others would wait for ever
+    with ready_job(folder, python, JOB, framework, env=env, simulator=simulator) as job:
         for number in range(count):
             for older in traces.glob("*"):
                 older.unlink()

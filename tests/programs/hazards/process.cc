@@ -63,7 +63,10 @@ int has_children() {
 int becomes_another_program() {
   pause_for_test();
   keep_block();
-  return execlp("sh", "sh", "-c", "ls /proc/$$/fd; grep -E '^(SigBlk|Threads)' /proc/$$/status; exit 5", nullptr);
+  return execlp("sh", "sh", "-c",
+                "while read -r a b; do case $a in SigBlk*|Threads*) echo $b; esac; done </proc/$$/status; ls "
+                "/proc/self/fd; exit 5",
+                nullptr);
 }
 
 // The threads that are there by then did not inherit this mask.
