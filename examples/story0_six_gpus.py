@@ -23,7 +23,7 @@ def train_step(images: tf.Tensor, masks: tf.Tensor) -> None:
             with tf.device(f"/GPU:{gpu}"), tf.name_scope(f"tower{gpu}"):
                 outputs.append(model(images[gpu * batch // gpus : (gpu + 1) * batch // gpus]))
         with tf.name_scope("loss"):
-            loss = tf.reduce_mean(tf.square(masks - tf.sigmoid(tf.concat(outputs, 0))))
+            loss = tf.nn.l2_loss(masks - tf.sigmoid(tf.concat(outputs, 0)))
     optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 

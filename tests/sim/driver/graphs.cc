@@ -182,7 +182,6 @@ CUresult GraphAddEmptyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*,
   return AddWork(node, graph, CU_GRAPH_NODE_TYPE_EMPTY);
 }
 
-CUresult GraphKernelNodeSetParams(CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) { return CUDA_SUCCESS; }
 CUresult GraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID, const CUkernelNodeAttrValue*) {
   return CUDA_SUCCESS;
 }
@@ -194,6 +193,7 @@ CUresult GraphExecMemsetNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_MEMSE
   return CUDA_SUCCESS;
 }
 CUresult GraphExecChildGraphNodeSetParams(CUgraphExec, CUgraphNode, CUgraph) { return CUDA_SUCCESS; }
+CUresult GraphExecNodeSetParams(CUgraphExec, CUgraphNode, CUgraphNodeParams*) { return CUDA_SUCCESS; }
 
 CUresult GraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
   if (!executable || !graph) return CUDA_ERROR_INVALID_VALUE;
