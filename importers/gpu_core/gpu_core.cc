@@ -228,7 +228,9 @@ class Examiner {
     for (size_t offset = 0; offset + sizeof(uint64_t) <= bytes.size(); offset += sizeof(uint64_t)) {
       uint64_t value = 0;
       std::memcpy(&value, &bytes[offset], sizeof value);
-      if (value < kLowest || value >= kHighest || !pointers_.emplace(value, source_at(offset)).second) continue;
+      const bool small_integers = (value & 0xffffffff) == 0 && value >> 32 < 1024;  // a zero, then a thread's index
+      if (value < kLowest || value >= kHighest || small_integers || !pointers_.emplace(value, source_at(offset)).second)
+        continue;
       result_.add_pointer(value);
       result_.add_pointer_source(source_at(offset));
     }

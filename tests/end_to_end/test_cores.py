@@ -27,6 +27,8 @@ sys.path.append(str(ROOT / "tests" / "fuzz"))
 from core_seeds import HEAP, MESSAGE, bfc_allocator, core, headers, recording
 
 JOB = JOBS / "dumped.py"
+# The simulator keeps GPU memory in the process, and gcore writes every page that is mapped.
+SMALL_CORE = ["TF_FORCE_GPU_ALLOW_GROWTH=true", "MALLOC_ARENA_MAX=1", "OPENBLAS_NUM_THREADS=1"]
 CHUNKS = [(MIB, MIB - 8), (2 * MIB, 0), (256, 4)]
 needs_gcore = pytest.mark.skipif(not shutil.which("gcore"), reason="gdb is not installed")
 needs_kernel_cores = pytest.mark.skipif(
@@ -58,7 +60,7 @@ def compress(path):
 
 def take_core(path, *command):
     """Returns the numbers that the job printed after its pid."""
-    words = [str(word) for word in (*machine("--memory", "4G"), *command)]
+    words = [str(word) for word in (*machine("--memory", "4G"), "env", *SMALL_CORE, *command)]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=path.parent) as job:
         pid, *printed = map(int, job.stdout.readline().split())
         result = execute("gcore", "-o", path, pid)
@@ -96,7 +98,7 @@ def test_the_kernels_core_of_a_recorded_job_stands_alone(path):
 @simulator_only
 @needs_gcore
 def test_gcore_of_a_recorded_job_stands_alone(path):
-    take_core(path, "env", f"LD_PRELOAD={LIBRARY}", sys.executable, JOB, "wait")
+    take_core(path, f"LD_PRELOAD={LIBRARY}", sys.executable, JOB, "wait")
     shutil.rmtree(path.parent / "whyoom-traces")
     result = report(path, "--at", "end")
     assert holder_at(result["holders"], JOB, "# keeps")["bytes"] == 4 * MIB
@@ -131,7 +133,10 @@ def test_gcore_of_tensorflow_after_a_failure(path, tensorflow):
 @needs_gcore
 @pytest.mark.matrix
 def test_gcore_of_pytorch_after_a_failure(path, torch):
-    job = "import os, sys, torch\ntry: torch.empty(16 << 30, device='cuda')\nexcept Exception: print(os.getpid(), flush=True); sys.stdin.read()"
+    job = (
+        "import os, sys, torch\ntry: torch.empty(16 << 30, device='cuda')\n"
+        "except Exception: print(os.getpid(), flush=True); sys.stdin.read()"
+    )
     take_core(path, torch, "-c", job)
     result = report(path)
     assert (result["failure"]["requested_bytes"], result["verdict"]["cause"]) == (64 << 30, "oversized_request")
@@ -175,7 +180,9 @@ def test_a_sparse_core_of_200_gb_is_read_in_little_memory(path):
     assert json.loads(result.stdout)["holders"][0]["bytes"] == MIB
 
 
-FORMATS = b"CUDA out of memory. Tried to allocate \0OOM when allocating tensor with shape\0Out of memory allocating {:,} bytes"
+FORMATS = (
+    b"CUDA out of memory. Tried to allocate \0OOM when allocating tensor with shape\0Out of memory allocating {:,}"
+)
 BAD = {
     "holds no recording": core({HEAP: FORMATS}),
     "is cut short, and what is left": core({HEAP: bytes(4096) + MESSAGE})[:-1000],

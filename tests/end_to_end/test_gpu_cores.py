@@ -72,7 +72,8 @@ def test_the_text_claims_only_what_the_core_shows(path):
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_inlined_calls_in_a_cubin_from_nvcc(path, tmp_path):
     (tmp_path / "k.cu").write_text(
-        "__device__ __forceinline__ void put(float* p) {\n  *p = 1;\n}\n__global__ void fill(float* p) {\n  put(p);\n}\n"
+        "__device__ __forceinline__ void put(float* p) {\n  *p = 1;\n}\n"
+        "__global__ void fill(float* p) {\n  put(p);\n}\n"
     )
     assert execute("nvcc", "-cubin", "-lineinfo", "-arch=sm_90", "k.cu", cwd=tmp_path).returncode == 0
     image = (tmp_path / "k.cubin").read_bytes()

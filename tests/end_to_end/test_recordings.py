@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import report
+from harness import WHYOOM, execute, report
 
 CASES = Path(os.environ.get("WHYOOM_TEST_CASES", "/nonexistent")) / "h100"
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason="WHYOOM_TEST_CASES names no folder of recordings"))
@@ -36,3 +36,5 @@ def test_gpu_core(cases):
     assert (fault["exception"], fault["kernel"]) == ("Warp Illegal Address", "scale_rows")
     assert (fault["file"], fault["line"], fault["pc"]) == ("/srv/job/stale_pointer.cu", 3, 0x7F67477AC250)
     assert 0x7F6722000000 in [pointer["address"] for pointer in fault["pointers"]]
+    text = execute(WHYOOM, "report", cases / "h100" / "stale_pointer.nvcudmp").stdout
+    assert "Candidate pointers\n  0x7f6722000000 (kernel parameter" in text

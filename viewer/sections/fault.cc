@@ -79,6 +79,19 @@ void print_candidate(Page& page, const FaultCandidate& block) {
   if (block.order_uncertain) page.row({{"    The core's time does not prove that the free came first.", Ink::kDim}});
 }
 
+// Parameters come first, and a register's values in the lanes of a warp share a line.
+std::vector<std::string> describe_pointers(const std::vector<FaultPointer>& pointers) {
+  std::map<std::vector<std::string>, std::vector<FaultPointer>> by_source;
+  for (const FaultPointer& pointer : pointers) by_source[pointer.sources].push_back(pointer);
+  std::vector<std::string> lines;
+  lines.reserve(by_source.size());
+  for (const auto& [sources, group] : by_source) {
+    const std::string from = group.size() > 1 ? fmt::format("{:#x} to ", group.front().address) : "";
+    lines.push_back(from + describe(group.back()));
+  }
+  return lines;
+}
+
 void print_pointers(Page& page, const KernelFault& fault) {
   if (fault.candidates && !fault.candidates->empty()) {
     page.heading("Candidates: blocks that the kernel's pointers fall in");
@@ -87,8 +100,9 @@ void print_pointers(Page& page, const KernelFault& fault) {
       page.line("  and {} more in --json", fault.candidates->size() - kMostShown);
   } else if (!fault.pointers.empty()) {
     page.heading(fault.candidates ? "Candidate pointers, none of them in a recorded block" : "Candidate pointers");
-    for (const FaultPointer& pointer : first(fault.pointers, kMostShown)) page.line("  {}", describe(pointer));
-    if (fault.pointers.size() > kMostShown) page.line("  and {} more in --json", fault.pointers.size() - kMostShown);
+    const std::vector<std::string> lines = describe_pointers(fault.pointers);
+    for (const std::string& line : first(lines, kMostShown)) page.line("  {}", line);
+    if (lines.size() > kMostShown) page.line("  and more in --json");
   }
 }
 
