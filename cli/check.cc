@@ -25,13 +25,28 @@ struct Peak {
 std::string find_doubt(const Investigation& run) {
   const Catalog& catalog = *run.history.catalog;
   if (catalog.process.attach_unix_us() != 0) return "it began after the job did";
-  if (!catalog.imports.empty() && catalog.process.recorder_version().empty() &&
-      std::ranges::none_of(catalog.imports, [](const trace::Import& import) { return import.kind() == "snapshot"; })) {
-    return "a " + catalog.imports.front().kind() + " shows one moment at most";
-  }
+  if (run.report.one_moment) return "it shows one moment at most";
   if (!run.report.complete) return "it stops before the job did";
   if (run.report.lost_events != 0) return "it lacks " + format_count(run.report.lost_events, "event");
   return {};
+}
+
+void require_whole(const Investigation& run) {
+  if (const std::string doubt = find_doubt(run); !doubt.empty()) {
+    throw InputError(
+        fmt::format("{} cannot show that the peak was within the budget: {}", run.report.process.trace, doubt));
+  }
+}
+
+// A process that left no exit status may have been killed, or its trace cut.
+void require_whole(const Investigation& run, const ReportOptions& options) {
+  require_whole(run);
+  for (const ProcessSummary& process : run.report.processes) {
+    if (process.exit_status || process.trace == run.report.process.trace ||
+        options.rank.value_or(process.rank) != process.rank)
+      continue;
+    require_whole(investigate({process.trace}, {.figures_only = true}));
+  }
 }
 
 class CheckCommand : public Command {
@@ -58,10 +73,7 @@ class CheckCommand : public Command {
     const Peak peak = find_peak(report, options);
     const bool ran_out = report.failure && report.verdict.out_of_memory;
     const bool passed = peak.bytes <= budget && !ran_out;
-    if (const std::string doubt = find_doubt(run); passed && !doubt.empty()) {
-      throw InputError(
-          fmt::format("{} cannot show that the peak was within the budget: {}", report.process.trace, doubt));
-    }
+    if (passed) require_whole(run, options);
     const bool shown =
         peak.process != nullptr && peak.process->trace == report.process.trace && peak.device == report.device;
     const std::vector<Holder> holders = shown ? report.peak_holders : std::vector<Holder>();

@@ -9,6 +9,7 @@ namespace whyoom {
 namespace {
 
 constexpr size_t kRowsShown = 8;
+constexpr size_t kShapesShown = 4;
 constexpr size_t kRefusalsShown = 3;
 
 Json side_json(const Report& report) {
@@ -114,6 +115,7 @@ Json to_json(const Diff& diff) {
           {"b", side_json(diff.b)},
           {"lines", rows_json(diff.lines, true)},
           {"ops", rows_json(diff.ops)},
+          {"shapes", rows_json(diff.shapes)},
           {"categories", rows_json(diff.categories)},
           {"ledger", rows_json(diff.ledger)},
           {"settings", settings},
@@ -128,6 +130,7 @@ std::string render_text(const Diff& diff, const TextStyle& style) {
   print_side(page, "B", diff.b);
   print_table(page, "By line", diff.lines, kRowsShown);
   if (diff.ops.size() > 1) print_table(page, "By op", diff.ops, kRowsShown);
+  print_table(page, "By shape", diff.shapes, kShapesShown);
   print_table(page, "By category", diff.categories, SIZE_MAX);
   print_table(page, "By ledger row", diff.ledger, SIZE_MAX);
   print_survived(page, "A", diff.a);

@@ -109,7 +109,7 @@ std::string render_text(const WhatIf& result, const TextStyle& style) {
     if (result.smallest) print_smallest(page, result);
     page.gap();
     const std::optional<uint64_t>& capacity = result.unchanged->capacity;
-    page.prose({fmt::format("The model of {}'s pool on GPU {} reproduces all {} of the recording.{}",
+    page.prose({fmt::format("The model of {}'s pool on GPU {} reproduces the recording ({}).{}",
                             framework_title(result.framework), result.device, format_count(result.requests, "request"),
                             capacity ? fmt::format(" The pool could take {}.", format_bytes(*capacity)) : "")});
   }

@@ -1,6 +1,6 @@
 #include "analyzer/diff/diff.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -91,8 +91,11 @@ std::vector<DiffRow> compare_lines(const Lines& a, const Lines& b, bool a_known,
   const auto add = [&](std::optional<size_t> from, std::optional<size_t> to) {
     const Frame& frame = to ? b.lines[*to].frame : a.lines[*from].frame;
     const std::vector<DiffRow> ops = join(from ? a.ops[*from] : Sums(), to ? b.ops[*to] : Sums());
+    const bool grew = (to ? b.lines[*to].bytes : 0) >= (from ? a.lines[*from].bytes : 0);
+    const auto leader =
+        std::ranges::find_if(ops, [&](const DiffRow& op) { return grew ? op.delta() >= 0 : op.delta() < 0; });
     rows.push_back({is_located(frame) ? frame.location() : frame.function, side(a, from, a_known), side(b, to, b_known),
-                    ops.front().name});
+                    leader->name});
   };
   std::vector<bool> matched(b.lines.size());
   const std::vector<std::optional<size_t>> partners = match_lines(a.lines, b.lines);
@@ -105,6 +108,22 @@ std::vector<DiffRow> compare_lines(const Lines& a, const Lines& b, bool a_known,
   }
   sort_by_difference(rows);
   return rows;
+}
+
+Sums sum_shapes(const Report& report) {
+  Sums sums;
+  for (const BlockGroup& group : report.shapes) {
+    if (!group.shape) continue;
+    Sum& sum = sums[fmt::format("{} [{}]", group.shape->dtype, fmt::join(group.shape->extents, ", "))];
+    sum = {sum.bytes + static_cast<int64_t>(group.bytes), sum.count + group.count};
+  }
+  return sums;
+}
+
+std::vector<DiffRow> compare_shapes(const Report& a, const Report& b) {
+  const Sums left = sum_shapes(a);
+  const Sums right = sum_shapes(b);
+  return join(left, right, !left.empty(), !right.empty());
 }
 
 // Empty if the job has no recognisable model.
@@ -215,6 +234,11 @@ std::string summarise(const Diff& diff) {
     text += fmt::format(" The largest increase is {} at {}{}.", format_bytes(*line->delta() * sign),
                         frame ? frame->location() : line->name, line->op.empty() ? "" : ", led by " + line->op);
   }
+  if (const auto shape = std::ranges::find_if(diff.shapes, grows);
+      shape != diff.shapes.end() && extra != 0 && *shape->delta() * sign >= static_cast<int64_t>(extra / 2)) {
+    const auto [fewer, more] = std::minmax(*shape->a.count, *shape->b.count);
+    text += fmt::format(" It has {} of {}, against {}.", format_count(more, "tensor"), shape->name, fewer);
+  }
   return text + describe_other_row(diff, std::max(extra, std::max(*a, *b) / 20));
 }
 
@@ -237,6 +261,7 @@ Diff compare_runs(Investigation& a, Investigation& b) {
             .b = b.report,
             .lines = compare_lines(left, right, a_known, b_known),
             .ops = join(left.all_ops, right.all_ops, a_known, b_known),
+            .shapes = compare_shapes(a.report, b.report),
             .categories = compare_categories(a, b),
             .ledger = compare_ledgers(a.report, b.report),
             .settings = compare_settings(a.report, b.report)};

@@ -36,6 +36,7 @@ struct Diff {
   // Largest difference first, but the ledger is in its own order.
   std::vector<DiffRow> lines;
   std::vector<DiffRow> ops;
+  std::vector<DiffRow> shapes;
   std::vector<DiffRow> categories;
   std::vector<DiffRow> ledger;
   std::vector<SettingChange> settings;

@@ -28,9 +28,8 @@ int likeness(const HeldLine& a, const HeldLine& b, int64_t usual_shift) {
   if (have_text && !start_alike(a.frame.source, b.frame.source)) return 0;
   const bool same_text = have_text && a.frame.source == b.frame.source;
   const bool in_step = place(b.frame) - place(a.frame) == usual_shift;
-  const int score = 4 * same_text + 3 * (a.bytes == b.bytes) + 2 * in_step + have_text + (a.count == b.count) +
-                    (!a.op.empty() && a.op == b.op);
-  return score >= 2 ? score : 0;
+  return 4 * same_text + 3 * (a.bytes == b.bytes) + 2 * in_step + have_text + (a.count == b.count) +
+         (!a.op.empty() && a.op == b.op);
 }
 
 class Matcher {

@@ -28,6 +28,8 @@ std::string Adviser::setting(const std::string& name) const {
 uint64_t Adviser::held() const {
   const PoolReport* own = scene.device.find_pool(pool.heap);
   const Totals& totals = own != nullptr ? own->current : scene.device.main().current;
+  // A log may give the tensors and the room beside them, but no total.
+  if (totals.reserved == 0) return totals.allocated + row(RowKind::kHoles);
   // cudaMallocAsync caps what is in use.
   return scene.history.catalog->heaps[pool.heap].memory() == trace::STREAM_ORDERED ? totals.allocated : totals.reserved;
 }

@@ -24,7 +24,14 @@ class CapAdvice {
   void give() {
     const bool is_the_cause = adviser_.report.verdict.cause == Cause::kConfiguredLimit;
     if (card_ < kWhole || limit_ == 0 || limit_ > card_ || !adviser_.knows(RowKind::kFree)) {
-      if (is_the_cause) give_without_figures();
+      if (is_the_cause) {
+        give_without_figures();
+      } else if (pool_.framework == "jax" && adviser_.setting(jax_variable()).empty() &&
+                 adviser_.report.verdict.cause == Cause::kCapacity) {
+        adviser_.last_resorts.push_back({fmt::format(
+            "Before 0.12, JAX uses only 75% of a card unless {} says otherwise. If it is not set, try 0.90.",
+            jax_variable())});
+      }
       return;
     }
     // BFC takes all that it may, so something must be left for libraries and kernels.
@@ -47,7 +54,9 @@ class CapAdvice {
       remedy.text += fmt::format(" (not replayed). {} is enough for this request.", amount(std::min(enough, kWhole)));
       remedy.limit = bytes_for(std::min(enough, kWhole));
     } else if (outcomes.front().stop) {
-      return adviser_.rule_out(removes ? "Removing the cap" : "Raising the cap to " + amount(most), outcomes.front());
+      if (is_the_cause) adviser_.suggest(fmt::format("Raise or remove the cap: {}.", where_it_is_set()));
+      if (!is_the_cause) adviser_.rule_out("Raising the cap to " + amount(most), outcomes.front());
+      return;
     } else {
       remedy.replay = outcomes.front();
       remedy.text += fmt::format(" (replayed: {}).", remedy.replay->summary());
@@ -65,9 +74,9 @@ class CapAdvice {
  private:
   uint64_t bytes_for(uint64_t share) const {
     const auto bytes = static_cast<uint64_t>(static_cast<double>(share) / kWhole * static_cast<double>(card_));
-    return pool_.framework == "tensorflow" ? bytes / kMiB * kMiB : bytes;
+    return pool_.framework == "tensorflow" ? bytes / (2 * kMiB) * (2 * kMiB) : bytes;
   }
-  uint64_t hundredths_for(uint64_t bytes) const { return (std::min(bytes, card_) + kMiB) * kWhole / card_ + 1; }
+  uint64_t hundredths_for(uint64_t bytes) const { return (std::min(bytes, card_) + 2 * kMiB) * kWhole / card_ + 1; }
   uint64_t share_of(uint64_t bytes) const { return (bytes * kWhole + card_ / 2) / card_; }
   static std::string fraction(uint64_t share) { return fmt::format("{:.2f}", static_cast<double>(share) / kWhole); }
 
@@ -104,7 +113,7 @@ class CapAdvice {
     }
     if (adviser_.request.device == kHost) return "TF_CPU_BFC_MEM_LIMIT_IN_MB";
     if (pool_.version && pool_.version->first < 2) return "gpu_options.per_process_gpu_memory_fraction";
-    return "per_process_gpu_memory_fraction, or memory_limit in tf.config.set_logical_device_configuration";
+    return "memory_limit in tf.config.LogicalDeviceConfiguration, or per_process_gpu_memory_fraction";
   }
 
   Remedy spell(uint64_t most) const {
@@ -114,8 +123,8 @@ class CapAdvice {
               {{name, fraction(most)}}};
     }
     if (pool_.framework == "tensorflow") {
-      return {fmt::format("Raise the cap, {}, from {} MiB ({}) to {}", where_it_is_set(), limit_ / kMiB,
-                          fraction(share_of(limit_)), amount(most))};
+      return {fmt::format("Raise the cap from {} MiB ({}) to {}, with {}", limit_ / kMiB, fraction(share_of(limit_)),
+                          amount(most), where_it_is_set())};
     }
     if (const std::optional<Alternative> change = torch_variable_without_cap())
       return {change->instruction, change->environment};

@@ -12,7 +12,8 @@ namespace {
 using Kind = Alternative::Kind;
 
 std::string before_the_call(const RefusedRequest& request) {
-  return request.where.frames.empty() ? "before the call that failed" : "before " + request.where.location();
+  const std::vector<Frame>& frames = request.where.frames;
+  return frames.empty() || !frames.front().users ? "before the call that failed" : "before " + request.where.location();
 }
 
 bool release_torch_cache(Adviser& adviser, const RecordedPool& hoarder, Replayer& replayer, const std::string& idle) {
@@ -109,9 +110,8 @@ void advise_on_overhead(Adviser& adviser) {
 }  // namespace
 
 bool advise_on_hoarding(Adviser& adviser, const RecordedPool& hoarder) {
-  const Totals& totals = hoarder.heap < adviser.scene.state.table().heaps().size()
-                             ? adviser.scene.state.table().heaps()[hoarder.heap].totals()
-                             : Totals{};
+  const PoolReport* shown = adviser.scene.device.find_pool(hoarder.heap);
+  const Totals totals = shown != nullptr ? shown->current : adviser.scene.state.device(hoarder.device).pool.current;
   const uint64_t unused = totals.reserved - std::min(totals.reserved, totals.allocated);
   const RefusedRequest& request = adviser.request;
   const uint64_t growth = std::max(request.growth, request.requested.value_or(0));

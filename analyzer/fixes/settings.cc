@@ -28,9 +28,16 @@ bool is_worth_trying(Kind kind, Cause cause) {
 // How much the live tensors and the request exceed all that the pool could have. No placement makes up for that.
 std::optional<uint64_t> excess(const Adviser& adviser) {
   const RefusedRequest& request = adviser.request;
-  if (!request.requested || !adviser.knows(RowKind::kLiveTensors)) return std::nullopt;
-  uint64_t most = adviser.knows(RowKind::kFree) ? adviser.held() + adviser.row(RowKind::kFree) : kUnlimited;
-  if (request.limit != 0) most = std::min(most, request.limit);
+  const auto& stated = adviser.scene.device.stated;
+  if (!request.requested || !adviser.knows(RowKind::kLiveTensors) || (stated && !stated->has_allocated()))
+    return std::nullopt;
+  uint64_t most = adviser.knows(RowKind::kFree) && adviser.knows(RowKind::kHoles)
+                      ? adviser.held() + adviser.row(RowKind::kFree)
+                      : kUnlimited;
+  // A limit that a region can be rounded up past may not hold.
+  if (request.limit != 0 &&
+      (!uses_bfc(request.framework) || adviser.pool.config(0).region_unit < kMiB || request.limit % (2 * kMiB) == 0))
+    most = std::min(most, request.limit);
   const uint64_t needed =
       adviser.row(RowKind::kLiveTensors, adviser.pool.framework) + std::min(*request.requested, kUnlimited / 2);
   return needed > most ? std::optional(needed - most) : std::nullopt;
@@ -50,10 +57,12 @@ void judge(Adviser& adviser, const Alternative& change, const Outcome& outcome) 
   const bool only_delays = verdict.pattern == "leak" ||
                            (thin && verdict.cause != Cause::kFragmentation && verdict.cause != Cause::kCapacity);
   if (outcome.stop) {
-    if (is_often_quoted(change.kind) && !adviser.replayer.facts().room_is_guessed)
-      adviser.rule_out(change.variant.name, outcome);
+    // An earlier request of TensorFlow's may be for a workspace that it can do without.
+    const bool is_sure =
+        !adviser.replayer.facts().room_is_guessed && !(outcome.stop->earlier && adviser.pool.framework == "tensorflow");
+    if (is_often_quoted(change.kind) && is_sure) adviser.rule_out(change.variant.name, outcome);
   } else if (only_delays) {
-    if (is_often_quoted(change.kind)) adviser.rule_out(change.variant.name + ", for long", outcome);
+    if (is_often_quoted(change.kind)) adviser.rule_out(change.variant.name + ", beyond delaying the failure", outcome);
   } else if (thin && verdict.cause == Cause::kCapacity) {
     adviser.last_resorts.push_back(Adviser::remedy(change, &outcome, ", which may only delay the failure"));
   } else {

@@ -11,7 +11,7 @@ constexpr uint64_t kChunkGrain = 256;
 constexpr uint64_t kMostPadding = 128 * kMiB;
 constexpr float kBackOff = 0.9F;
 
-enum : uint32_t { kLower = 0, kUpper = kUpperLane, kGap = 2 };
+enum : uint32_t { kLower = 0, kUpper = 1, kGap = 2 };
 
 class BfcModel final : public PoolModel {
  public:
@@ -24,16 +24,16 @@ class BfcModel final : public PoolModel {
     next_is_guessed_ = true;
     adopt_blocks(layout, regions);
     if (!is_partitioned()) return;
-    for (const Entry& entry : std::vector(shelf(kLower).begin(), shelf(kLower).end())) {
-      unshelve(entry.id);
-      take_back(entry.id);
-    }
+    const std::vector holes(shelf(kLower).begin(), shelf(kLower).end());
+    for (const Entry& entry : holes) unshelve(entry.id);
+    for (Span& span : spans_) span.shelf = end_for(0);
+    for (const Entry& entry : holes) take_back(entry.id);
   }
 
   uint64_t largest_request(uint32_t /*lane*/, uint64_t room) const override {
-    const uint64_t most = std::min(room, config_.limit);
-    uint64_t largest = (most - std::min(most, reserved_ - collectable())) / kChunkGrain * kChunkGrain;
-    for (const uint32_t index : {kLower, kGap}) {
+    const uint64_t most = std::min(room, config_.limit_at(reserved_));
+    uint64_t largest = (most - std::min(most, reserved_ - collectable())) / unit() * unit();
+    for (const uint32_t index : {end_for(0), uint32_t{kGap}}) {
       if (!shelf(index).empty()) largest = std::max(largest, shelf(index).rbegin()->size);
     }
     return largest;
@@ -41,13 +41,18 @@ class BfcModel final : public PoolModel {
 
  private:
   bool is_partitioned() const { return config_.partitions && !config_.grows; }
+  uint32_t end_for(uint32_t lane) const {
+    return is_partitioned() && (lane == kFarLane) != config_.top_down ? kUpper : kLower;
+  }
+  uint64_t unit() const { return config_.top_down ? 2 * kMiB : config_.region_unit; }
   uint64_t below_limit() const {
-    return (config_.limit - std::min(config_.limit, reserved_)) / kChunkGrain * kChunkGrain;
+    const uint64_t limit = config_.limit_at(reserved_);
+    return (limit - std::min(limit, reserved_)) / kChunkGrain * kChunkGrain;
   }
 
   Id place(const PoolStep& step, uint64_t bytes, uint64_t room) override {
     const uint64_t size = round_up(std::max<uint64_t>(bytes, 1), kChunkGrain);
-    const uint32_t end = is_partitioned() ? step.lane : kLower;
+    const uint32_t end = end_for(step.lane);
     Id id = find_free(end, size);
     if (id == 0) id = find_free(kGap, size);
     if (id == 0) id = extend(size, step, room);
@@ -56,7 +61,8 @@ class BfcModel final : public PoolModel {
 
     const uint64_t rest = spans_[id].size - size;
     // Releases differ on whether a small remainder of the gap stays free.
-    const bool exact = spans_[id].shelf == kGap && !(follows_ && step.answer.size == spans_[id].size);
+    const bool may_pad = (config_.top_down && end == kUpper) || (follows_ && step.answer.size == spans_[id].size);
+    const bool exact = spans_[id].shelf == kGap && !may_pad;
     if (rest != 0 && (exact || rest >= size || rest >= kMostPadding)) {
       shelve(end == kUpper ? std::exchange(id, cut(id, rest)) : cut(id, size));
     }
@@ -75,8 +81,9 @@ class BfcModel final : public PoolModel {
 
   Id find_free(uint32_t index, uint64_t size) {
     Shelf& idle = shelf(index);
-    const auto best = idle.lower_bound({size, 0, 0, 0});
+    auto best = idle.lower_bound({size, 0, 0, 0});
     if (best == idle.end()) return 0;
+    if (index == kUpper && config_.top_down) best = std::prev(idle.lower_bound({best->size + 1, 0, 0, 0}));
     const Id id = best->id;
     idle.erase(best);
     return id;
@@ -84,9 +91,10 @@ class BfcModel final : public PoolModel {
 
   Id extend(uint64_t size, const PoolStep& step, uint64_t room) {
     if (size > below_limit()) return 0;
+    const bool flexible = is_partitioned() && config_.flexible_start != 0;
     if (next_region_ == 0) {
-      next_region_ =
-          round_up(config_.grows ? std::min(config_.first_region, config_.limit) : config_.limit, kChunkGrain);
+      const uint64_t first = config_.grows ? config_.first_region : flexible ? config_.flexible_start : kUnlimited;
+      next_region_ = round_up(std::min(first, config_.limit), kChunkGrain);
     }
     if (follows_ && step.answer.granted > reserved_ && std::exchange(next_is_guessed_, false)) {
       next_region_ = step.answer.granted - reserved_;
@@ -94,13 +102,29 @@ class BfcModel final : public PoolModel {
     const bool doubled = size > next_region_;
     while (size > next_region_) next_region_ *= 2;
     uint64_t region = std::min(next_region_, below_limit());
-    while (reserved_ + region > room) {
-      region = std::min(round_up(static_cast<uint64_t>(static_cast<float>(region) * kBackOff), kChunkGrain),
-                        region - kChunkGrain);
+    while (reserved_ + round_up(region, config_.region_unit) > room) {
+      const auto less = static_cast<uint64_t>(static_cast<float>(region) * kBackOff);
+      region = std::min(config_.top_down ? less / unit() * unit() : round_up(less, kChunkGrain), region - kChunkGrain);
       if (region < size) return 0;
     }
+    region = round_up(region, config_.region_unit);
     if (!doubled) next_region_ = std::min(2 * next_region_, kUnlimited);
+    if (flexible && reserved_ != 0) return extend_in_place(region);
+    if (flexible) next_region_ = config_.first_region;
     return add_segment(step.answer.segment, region, is_partitioned() ? kGap : kLower);
+  }
+
+  // The new space follows the region's last span, and joins it if that is free.
+  Id extend_in_place(uint64_t bytes) {
+    Id last = any_span();
+    while (spans_[last].after != 0) last = spans_[last].after;
+    count_growth(bytes);
+    const Id id =
+        add_span({.address = spans_[last].address + spans_[last].size, .size = bytes, .before = last, .shelf = kUpper});
+    spans_[last].after = id;
+    take_back(id);
+    unshelve(id);
+    return id;
   }
 
   uint64_t collectable() const {

@@ -112,6 +112,8 @@ void apply_bfc(PoolConfig& config, const SettingWord& word) {
     config.grows = bfc_flag(word);
   } else if (key == "XLA_PYTHON_CLIENT_PREALLOCATE") {
     config.grows = !bfc_flag(word);
+    if (config.top_down) config.collects = config.grows;
+    if (config.flexible_start != 0) config.limit = config.grows ? config.flexible_start : config.card_bytes;
   } else if (key == "garbage_collection" || key == "TF_ENABLE_GPU_GARBAGE_COLLECTION") {
     config.collects = bfc_flag(word);
   } else if (key == "memory_limit") {
@@ -119,6 +121,7 @@ void apply_bfc(PoolConfig& config, const SettingWord& word) {
   } else if (key == "per_process_gpu_memory_fraction" || key == "XLA_CLIENT_MEM_FRACTION" ||
              key == "XLA_PYTHON_CLIENT_MEM_FRACTION") {
     config.limit = share_of_card(config, word);
+    config.flexible_start = 0;
     if (config.partitions) config.limit = (config.limit + 2 * kMiB - 1) / (2 * kMiB) * (2 * kMiB);
   } else {
     throw InputError(

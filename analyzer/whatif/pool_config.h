@@ -26,13 +26,21 @@ struct PoolConfig {
   uint64_t large_segment = 20 * kMiB;
   double collection_threshold = 0;
   std::array<uint64_t, 16> divisions{};  // for sizes from 1 MiB, 2 MiB, 4 MiB, ...
-  bool oldest_first = false;             // among equal free blocks; else the lowest address
+  bool oldest_first = false;             // of equal free blocks, the oldest segment's; else the lowest
 
   // BFC
   bool grows = false;
   bool collects = false;
   bool partitions = false;  // unless it grows
   uint64_t first_region = 2 * kMiB;
+  uint64_t region_unit = 256;
+  bool top_down = false;        // ordinary requests take the upper end of a partitioned region, as from JAX 0.12
+  uint64_t flexible_start = 0;  // if set, a partitioned region starts at this size and is extended in place
+
+  // A limit that a region was rounded up past no longer holds.
+  uint64_t limit_at(uint64_t reserved) const {
+    return family == PoolFamily::kBfc && reserved > limit ? kUnlimited : limit;
+  }
 };
 
 struct SettingWord {

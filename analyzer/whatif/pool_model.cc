@@ -77,6 +77,14 @@ void PoolModel::shelve(Id id) {
   span.entry = shelf(span.shelf).insert({span.size, config_.oldest_first ? span.age : 0, span.address, id}).first;
 }
 
+PoolModel::Id PoolModel::any_span() const {
+  for (const Shelf& idle : shelves_) {
+    if (!idle.empty()) return idle.begin()->id;
+  }
+  const auto used = std::ranges::find_if(by_slot_, [](Id id) { return id != 0; });
+  return used != by_slot_.end() ? *used : 0;
+}
+
 PoolModel::Id PoolModel::add_span(const Span& span) {
   if (idle_ids_.empty()) {
     spans_.push_back(span);

@@ -50,7 +50,7 @@ class PoolModel {
   struct Span {
     uint64_t address = 0;
     uint64_t size = 0;
-    uint64_t age = 0;
+    uint64_t age = 0;     // of its segment
     uint64_t origin = 0;  // of an expandable range
     uint64_t page = 0;    // 0: the segment is not expandable
     uint64_t idle_since = 0;
@@ -71,6 +71,8 @@ class PoolModel {
   void unshelve(Id id) { shelves_[spans_[id].shelf].erase(spans_[id].entry); }
   bool is_whole(Id id) const { return spans_[id].before == 0 && spans_[id].after == 0; }
 
+  // 0 if the pool holds nothing.
+  Id any_span() const;
   Id add_span(const Span& span);
   void drop_span(Id id) { idle_ids_.push_back(id); }
   // Leaves the first `size` bytes in `id`, and returns the rest.

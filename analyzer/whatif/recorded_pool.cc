@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "analyzer/stated.h"
 #include "analyzer/symbols/ownership.h"
 
 namespace whyoom {
@@ -13,7 +14,10 @@ namespace {
 constexpr char kCudaVariable[] = "PYTORCH_CUDA_ALLOC_CONF";
 constexpr char kGeneralVariable[] = "PYTORCH_ALLOC_CONF";
 constexpr Version kReadsGeneralVariable{2, 9};
-constexpr Version kPrefersOldestBlock{2, 12};
+constexpr Version kPrefersOldestSegment{2, 12};
+constexpr Version kTensorFlowRoundsRegions{2, 22};
+constexpr Version kJaxPartitions{0, 11};
+constexpr Version kJaxExtendsInPlace{0, 12};
 constexpr Version kStartsAtTwoMebibytes{2, 5};
 
 bool was_recorded(const Catalog& catalog) {
@@ -35,11 +39,45 @@ bool is_integrated(const Catalog& catalog, int device) {
   return card != catalog.devices.end() && card->second.integrated();
 }
 
+void describe_bfc(const RecordedPool& pool, const trace::PoolPolicy* policy, PoolConfig& config) {
+  const trace::PoolPolicy& stated = policy != nullptr ? *policy : trace::PoolPolicy::default_instance();
+  const History& history = *pool.history;
+  const auto is_from = [&](Version first) { return pool.version && *pool.version >= first; };
+  config.family = PoolFamily::kBfc;
+  config.grows = stated.grows() && !stated.partitioned();
+  if (pool.framework == "tensorflow") {
+    config.collects = stated.has_garbage_collection() ? stated.garbage_collection() : !pool.version || is_from({2, 0});
+    if (pool.version && !is_from(kStartsAtTwoMebibytes)) config.first_region = kMiB;
+    const auto device = history.devices.find(pool.device);
+    const bool overshot = device != history.devices.end() && stated.limit() != 0 &&
+                          device->second.usage.pool.peak.reserved > stated.limit();
+    if (pool.version ? is_from(kTensorFlowRoundsRegions) : overshot) config.region_unit = 2 * kMiB;
+    return;
+  }
+  config.collects = stated.garbage_collection();
+  config.partitions = stated.partitioned() || (config.grows && is_from(kJaxPartitions));
+  const bool extends = stated.grows() && stated.partitioned();
+  config.top_down = extends || is_from(kJaxExtendsInPlace);
+  const bool has_fraction = std::ranges::any_of(
+      history.settings, [](const TimedSetting& timed) { return timed.setting.name().ends_with("MEM_FRACTION"); });
+  if (extends || (config.top_down && config.grows && !has_fraction))
+    config.flexible_start = round_up(config.card_bytes / 4 * 3, 2 * kMiB);
+}
+
+uint64_t limit_at_failure(const RecordedPool& pool) {
+  if (pool.failure == nullptr || pool.failure->refusal.heap() != pool.heap) return kUnlimited;
+  RefusedRequest request{.device = pool.device, .limit = pool.failure->refusal.limit()};
+  apply_statement(*pool.history, request);
+  const auto device = pool.history->devices.find(pool.device);
+  if (request.limit == 0 || device == pool.history->devices.end()) return kUnlimited;
+  // A log rounds its figures.
+  return pool.framework == "pytorch" ? std::max(request.limit, device->second.usage.pool.peak.reserved) : request.limit;
+}
+
 std::string find_obstacle(const RecordedPool& pool) {
   const History& history = *pool.history;
   const Catalog& catalog = *history.catalog;
-  const auto is_snapshot = [](const trace::Import& import) { return import.kind() == "snapshot"; };
-  if (!was_recorded(catalog) && std::ranges::none_of(catalog.imports, is_snapshot)) {
+  if (!was_recorded(catalog) && std::ranges::all_of(catalog.imports, &trace::Import::one_moment)) {
     return fmt::format("a {} does not hold the job's requests; record the job with whyoom run",
                        catalog.imports.front().kind());
   }
@@ -110,7 +148,7 @@ PoolConfig RecordedPool::config(uint64_t time) const {
   if (card != history->catalog->devices.end()) config.card_bytes = card->second.total_bytes();
   const trace::PoolPolicy* stated = policy(time);
   if (framework == "pytorch") {
-    config.oldest_first = version && *version >= kPrefersOldestBlock;
+    config.oldest_first = version && *version >= kPrefersOldestSegment;
     const TorchSettings settings = torch_settings(time);
     apply_recorded_settings(config, settings.in_variable);
     for (const std::string& text : settings.calls) apply_recorded_settings(config, text);
@@ -122,20 +160,11 @@ PoolConfig RecordedPool::config(uint64_t time) const {
       config.limit = capped.limit;
     }
   } else {
-    const bool tensorflow = framework == "tensorflow";
-    config.family = PoolFamily::kBfc;
-    config.grows = stated != nullptr && stated->grows();
-    config.collects = stated != nullptr && stated->has_garbage_collection()
-                          ? stated->garbage_collection()
-                          : tensorflow && (!version || version->first >= 2);
-    config.partitions = (stated != nullptr && stated->partitioned()) ||
-                        (config.grows && !tensorflow && version && *version >= Version(0, 11));
-    if (tensorflow && version && *version < kStartsAtTwoMebibytes) config.first_region = kMiB;
+    describe_bfc(*this, stated, config);
   }
   if (stated != nullptr && stated->limit() != 0) config.limit = stated->limit();
-  if (config.limit == kUnlimited && failure != nullptr && failure->by_pool && failure->refusal.limit() != 0 &&
-      (!was_recorded(*history->catalog) || config.family == PoolFamily::kBfc)) {
-    config.limit = failure->refusal.limit();
+  if (config.limit == kUnlimited && (!was_recorded(*history->catalog) || config.family == PoolFamily::kBfc)) {
+    config.limit = limit_at_failure(*this);
   }
   return config;
 }

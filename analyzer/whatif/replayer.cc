@@ -87,7 +87,8 @@ class Trial {
 
   // Under other rules the blocks that were found would lie elsewhere. All that can be done is to place them anew.
   void adopt(const PoolStep& step, const Layout& layout) {
-    if (checks_ || (keeps_layout_ && layout.reserved <= std::min(room(step), config_.limit)))
+    if (checks_ ||
+        (keeps_layout_ && layout.reserved <= std::min(room(step), round_up(config_.limit, config_.region_unit))))
       return model_->adopt(layout);
     PoolStep request{.time = step.time, .room = step.room};
     for (; request.slot < layout.blocks.size() && is_running(); ++request.slot) {
@@ -164,7 +165,7 @@ class Trial {
   }
 
   void measure(const PoolStep& step) {
-    const uint64_t capacity = std::min(room(step), config_.limit);
+    const uint64_t capacity = std::min(room(step), config_.limit_at(model_->reserved()));
     if (capacity == kUnlimited) return;
     outcome_.capacity = capacity;
     outcome_.spare = model_->largest_request(step.lane, room(step));

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace whyoom {
 namespace {
@@ -84,7 +85,7 @@ void Scaling::annotate(Batch& batch, bool restart) {
     if (!is_request(step)) continue;
     const auto bytes = static_cast<double>(step.bytes);
     const std::optional<double> growth = growth_of(*path++, step.bytes);
-    step.bytes_per_sample = growth.value_or(bytes / batch_);
+    step.bytes_per_sample = growth.value_or(std::fmod(bytes, batch_) == 0 ? bytes / batch_ : 0);
     all_bytes_ += bytes;
     paired_bytes_ += growth ? bytes : 0;
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <set>
 #include <utility>
 
 #include "analyzer/whatif/room.h"
@@ -48,6 +47,7 @@ class Interpreter {
   struct Live {
     uint32_t slot = 0;
     bool waiting = false;
+    bool far = false;
   };
 
   // What the pool has done since the last request.
@@ -135,7 +135,8 @@ class Interpreter {
   void begin(uint64_t time, const Event* request = nullptr) {
     if (std::exchange(begun_, true)) return;
     const bool last_is_for_request = request != nullptr && !early_growths_.empty() &&
-                                     early_growths_.back().address == request->address &&
+                                     request->address - early_growths_.back().address <
+                                         (uses_bfc(pool_.framework) ? early_growths_.back().size : 1) &&
                                      early_growths_.back().time != 0;
     pending_ = {};
     if (last_is_for_request) {
@@ -158,6 +159,7 @@ class Interpreter {
     Layout& layout = batch_.start;
     for (const auto& [address, segment] : found_.segments()) {
       layout.segments.push_back({address, segment.size, 0, lane_of(segment.lane), segment.expandable});
+      region_begin_ = address;
       region_end_ = address + segment.size;
     }
     std::vector<std::pair<uint64_t, Block>> blocks(found_.blocks().begin(), found_.blocks().end());
@@ -178,6 +180,10 @@ class Interpreter {
     const trace::PoolPolicy* policy = pool_.policy(time);
     if (config_.family == PoolFamily::kBfc && (policy == nullptr || !policy->has_grows())) {
       config_.grows = std::has_single_bit(first_region_) && first_region_ < config_.limit;
+    }
+    if (config_.flexible_start != 0 && !config_.grows && found_.blocks().empty() &&
+        first_region_ > config_.flexible_start) {
+      config_.flexible_start = first_region_;
     }
     if (first_region_ == kMiB) config_.first_region = kMiB;
     // An input may show such segments without the setting behind them.
@@ -209,16 +215,19 @@ class Interpreter {
   // The trace does not say which end was asked for, but the address does.
   uint32_t end_of_region(const Event& event) {
     if (!config_.partitions || config_.grows) return 0;
-    const uint64_t floor = upper_blocks_.empty() ? region_end_ : *upper_blocks_.begin();
-    const bool padded = event.address < floor && event.size > round_up(event.requested, 256);
-    if (event.address + event.size < floor || padded) return 0;
-    upper_blocks_.insert(event.address);
-    return kUpperLane;
+    const uint64_t begin = config_.top_down ? kUnlimited - event.address - event.size : event.address;
+    const uint64_t far_end = config_.top_down ? kUnlimited - region_begin_ : region_end_;
+    const uint64_t frontier = far_blocks_.empty() ? far_end : far_blocks_.begin()->first;
+    const bool padded = begin < frontier && event.size > round_up(event.requested, 256);
+    if (begin + event.size < frontier || padded) return 0;
+    far_blocks_[begin] = event.address;
+    return kFarLane;
   }
 
   void on_growth(const Event& event) {
     if (!begun_) early_growths_.push_back(event);
     reserved_ += event.size;
+    region_begin_ = event.address;
     region_end_ = event.address + event.size;
     if (pending_.growths++ == 0) pending_.segment = event.address;
     pending_.grown += event.size;
@@ -251,7 +260,7 @@ class Interpreter {
       add_free(block.slot);
     }
     live_.erase(event.address);
-    if (!upper_blocks_.empty()) upper_blocks_.erase(event.address);
+    if (block.far) std::erase_if(far_blocks_, [&](const auto& entry) { return entry.second == event.address; });
   }
 
   void add_free(uint32_t slot) {
@@ -313,7 +322,7 @@ class Interpreter {
     if (!idle_slots_.empty()) idle_slots_.pop_back();
     step.answer.address = event.address;
     step.answer.size = event.size;
-    live_[event.address] = {step.slot};
+    live_[event.address] = {step.slot, false, config_.family == PoolFamily::kBfc && last_lane_ == kFarLane};
     ++facts_.requests;
     finish_request(step);
   }
@@ -343,7 +352,7 @@ class Interpreter {
     PoolStep step = request(kind, outside ? growth : refusal.requested(), lane, refusal.site(), time);
     // The refusal proves that there was less room than this, whatever the samples say.
     const uint64_t wanted = reserved_ + growth;
-    if (growth != 0 && step.room >= wanted && (outside || wanted <= config_.limit)) {
+    if (growth != 0 && step.room >= wanted && (outside || wanted <= config_.limit_at(reserved_))) {
       step.room = std::max(reserved_, wanted - std::min(growth, kPage));
     }
     finish_request(step);
@@ -376,7 +385,8 @@ class Interpreter {
   WordMap<uint32_t> lanes_;
   std::map<std::array<uint64_t, 3>, uint32_t> lane_numbers_{{{0, 0, 0}, 0}};
   uint32_t last_lane_ = 0;
-  std::set<uint64_t> upper_blocks_;
+  std::map<uint64_t, uint64_t> far_blocks_;  // addresses, by distance from the ordinary end
+  uint64_t region_begin_ = 0;
   uint64_t region_end_ = 0;
   uint64_t reserved_ = 0;
   Pending pending_;

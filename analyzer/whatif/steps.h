@@ -9,7 +9,7 @@ namespace whyoom {
 
 // In a lane's number.
 inline constexpr uint32_t kPrivateLane = 1;  // PyTorch: of a graph or a MemPool
-inline constexpr uint32_t kUpperLane = 1;    // BFC: served from the top of the region
+inline constexpr uint32_t kFarLane = 1;      // BFC: for collectives, served from the other end of a partitioned region
 
 // What the real pool did with a request.
 struct Answer {

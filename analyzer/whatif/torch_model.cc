@@ -92,7 +92,6 @@ class TorchModel final : public PoolModel {
     if (!is_large(index) || config_.expandable ? rest >= kBlockGrain
                                                : size < config_.max_split && rest > kLargestSmall) {
       shelve(cut(id, size));
-      spans_[id].age = ++births_;
     }
     return id;
   }
@@ -145,7 +144,7 @@ class TorchModel final : public PoolModel {
 
   Id new_segment(uint64_t address, uint64_t size, uint32_t shelf) {
     const Id id = add_segment(address, size, shelf);
-    spans_[id].age = ++births_;
+    spans_[id].age = ++segments_made_;
     return id;
   }
 
@@ -217,8 +216,8 @@ class TorchModel final : public PoolModel {
     const uint64_t page = is_large(shelf) ? config_.large_segment : kSmallSegment;
     const uint64_t size = round_up(std::max(card + card / 8, at_least), page);
     const uint64_t address = address_for(recorded, size);
-    const Id id =
-        add_span({.address = address, .size = size, .age = ++births_, .origin = address, .page = page, .shelf = shelf});
+    const Id id = add_span(
+        {.address = address, .size = size, .age = ++segments_made_, .origin = address, .page = page, .shelf = shelf});
     mark_unmapped(id);
     return id;
   }
@@ -260,11 +259,7 @@ class TorchModel final : public PoolModel {
     const uint64_t size = std::min(round_up(bytes, spans_[id].page), spans_[id].size);
     if (reserved_ + size > room) return false;
     unmark(id);
-    if (size < spans_[id].size) {
-      const Id rest = cut(id, size);
-      spans_[rest].age = ++births_;
-      mark_unmapped(rest);
-    }
+    if (size < spans_[id].size) mark_unmapped(cut(id, size));
     count_growth(size);
     take_back(id);
     return true;
@@ -302,16 +297,8 @@ class TorchModel final : public PoolModel {
     const auto [offset, length] = whole_pages(spans_[id]);
     if (length == 0) return;
     unshelve(id);
-    if (offset != 0) {
-      const Id front = std::exchange(id, cut(id, offset));
-      spans_[front].age = ++births_;
-      shelve(front);
-    }
-    if (length < spans_[id].size) {
-      const Id back = cut(id, length);
-      spans_[back].age = ++births_;
-      shelve(back);
-    }
+    if (offset != 0) shelve(std::exchange(id, cut(id, offset)));
+    if (length < spans_[id].size) shelve(cut(id, length));
     reserved_ -= length;
     for (const Id neighbour : {spans_[id].before, spans_[id].after}) {
       if (neighbour == 0 || spans_[neighbour].state != State::kUnmapped) continue;
@@ -321,7 +308,7 @@ class TorchModel final : public PoolModel {
     is_whole(id) ? drop_span(id) : mark_unmapped(id);
   }
 
-  uint64_t births_ = 0;
+  uint64_t segments_made_ = 0;
   std::set<uint32_t> retired_;
   std::set<std::tuple<uint32_t, uint64_t, Id>> unmapped_;  // shelf, address, span
 };

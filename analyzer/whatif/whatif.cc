@@ -66,6 +66,11 @@ WhatIf describe(const Investigation& run, const RecordedPool& pool, const Replay
   } else if (!run.history.complete || run.report.failure) {
     note("The recording ends before the job's work did, so only its start is replayed.");
   }
+  if (pool.framework == "tensorflow") {
+    note(
+        "Every request that was met is taken to be needed, though TensorFlow can do without some workspaces. It may "
+        "run in less, more slowly.");
+  }
   if (const std::optional<uint64_t> start = replayer.facts().late_start) {
     note(
         fmt::format("The replay starts after {}, from the blocks that were live then. Placing them anew leaves no "

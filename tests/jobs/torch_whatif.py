@@ -33,6 +33,8 @@ def churn(seed=1):
             live.append(raw(int(2 ** rng.uniform(6, 27))))
         if rng.random() < 0.05:
             live[-1].record_stream(streams[not stream])
+        if turn % 20 == 0:
+            torch.cuda.synchronize()
         if turn == 1000:
             torch.cuda.empty_cache()
         if turn == 2000:
@@ -95,7 +97,7 @@ def starved(empty=False):
 
 def train(batch):
     with torch.device("cuda"):
-        model = nn.Sequential(*(layer for _ in range(4) for layer in (nn.Linear(2048, 2048), nn.GELU())))
+        model = nn.Sequential(*(layer for _ in range(4) for layer in (nn.Linear(2048, 2048, bias=False), nn.GELU())))
     moments = [torch.zeros_like(parameter) for parameter in model.parameters()]
     for _ in range(2):
         model(torch.empty(int(batch), 64, 2048, device="cuda")).sum().backward()
