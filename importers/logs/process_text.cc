@@ -38,9 +38,10 @@ void ProcessText::add_line(std::string_view text, bool whole, uint64_t position,
     if (!take_source(text)) add_text(text);
   } else {
     // A paste may have lost its line ends.
-    for (; found; found = find_frame(text)) {
+    add_frame(*found);
+    for (text = found->after; (found = find_frame(text.substr(0, 4 * kLongestFrame)));) {
       add_frame(*found);
-      text = found->after;
+      text.remove_prefix(found->after.data() - text.data());
     }
     add_text(text);
     if (indent_of(text) != text.size()) frame_indent_.reset();

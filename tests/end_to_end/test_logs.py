@@ -144,6 +144,10 @@ def test_pinned_retries_that_are_followed_by_work_are_no_failure(explain):
     assert (result["verdict"]["cause"], result["survived"]["largest"]["memory"]) == ("none", "pinned_host")
 
 
+def test_a_paste_that_lost_its_line_ends(explain):
+    assert answer(explain(SAMPLES["torch_cap"].text.replace("\n", " "))) == ("configured_limit", GIB, 26)
+
+
 def test_a_file_for_each_rank(tmp_path):
     texts = {"rank0.log": WORK, "rank1.log": SAMPLES["torch_cap"].text, "rank7.log": SAMPLES["nccl"].text}
     for name, text in texts.items():
