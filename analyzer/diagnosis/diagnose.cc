@@ -86,6 +86,7 @@ bool names_the_pattern(const Suspect& suspect, const Case& job) {
     case Cause::kOutsideAllocator:
       return suspect.weight >= Weight::kChange && rules::at_least(suspect.finding.bytes, 30, job.device().total_bytes);
     default:
+      if (suspect.weight == Weight::kUnusual) return rules::at_least(suspect.finding.bytes, 50, job.pool_size());
       return suspect.weight >= Weight::kChange && (!job.failed() || large || suspect.weight == Weight::kTrapped);
   }
 }
@@ -94,7 +95,9 @@ std::vector<Suspect> find_suspects(const Case& job) {
   std::vector<Suspect> suspects;
   const auto apply = [&](std::span<const Rule> some) {
     for (const Rule rule : some) {
-      if (rules::Result suspect = rule(job)) suspects.push_back(std::move(*suspect));
+      // A log may show a cause without its size.
+      if (rules::Result suspect = rule(job); suspect && suspect->finding.bytes != 0)
+        suspects.push_back(std::move(*suspect));
     }
   };
   if (!job.failed() || job.report().verdict.out_of_memory) apply(kForAnyJob);

@@ -88,6 +88,12 @@ Role role_of_op(std::string_view op) {
   return Role::kModel;
 }
 
+// A call that traces or compiles takes another way through these than the calls after it.
+bool is_dispatch(std::string_view file) {
+  return file.find("/jax/_src/") != std::string_view::npos ||
+         file.find("/tensorflow/python/") != std::string_view::npos;
+}
+
 uint64_t hash_text(uint64_t hash, std::string_view text) { return mix_hash(hash, std::hash<std::string_view>()(text)); }
 
 }  // namespace
@@ -137,8 +143,10 @@ PlacedSite Places::describe(uint32_t site) {
   }
 
   uint64_t lines = hash_text(hash_text(calls.empty() ? site : 0, label.op()), label.function());
-  lines = mix_hash(lines, definition.origin() != 0 ? 1 : 0);
-  for (const PythonCall& call : calls) lines = mix_hash(hash_text(lines, call.file), call.line);
+  lines = mix_hash(mix_hash(lines, definition.origin() != 0 ? 1 : 0), static_cast<uint64_t>(place.role));
+  for (const PythonCall& call : calls) {
+    if (!is_dispatch(call.file)) lines = mix_hash(hash_text(lines, call.file), call.line);
+  }
   const auto [entry, is_new] = by_lines_.try_emplace(lines, places_.size());
   if (is_new) places_.push_back(place);
   return {entry->second, calls.empty() ? 0 : calls.front().offset};

@@ -40,7 +40,7 @@ TORCH_CAUSES = {
     "deferred_frees": Planted("capacity", "deferred_frees", "shared", fix="record_stream"),
     "private_pool": Planted("fragmentation", "private_pool", fix="share one pool"),
     "workspace": Planted("capacity", "workspace", "multiplies", fix="CUBLAS_WORKSPACE_CONFIG"),
-    "imbalance": Planted("capacity", "imbalance", "gathers"),
+    "imbalance": Planted("capacity", "imbalance", "loss"),
     "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="DataLoader"),
     "pinned_host": Planted("pinned_host", None, finding="pinned_host"),
     # Other forms of them.
@@ -91,8 +91,8 @@ TENSORFLOW_HEALTHY = {"two_runs_a_step": 10, "eager_training": 8, "keras_fit": 1
 
 JAX_CAUSES = {
     "leak": Planted("capacity", "leak", "leaks", fix="jax.device_get"),
-    "outlier_batch": Planted("capacity", "outlier_batch", step=7),
-    "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="NumPy"),
+    "outlier_batch": Planted("fragmentation", "outlier_batch", step=7),
+    "dataset_on_gpu": Planted("fragmentation", "dataset_on_gpu", "dataset", fix="NumPy"),
 }
 JAX_HEALTHY = {"two_runs_a_step": 10, "one_run_a_step": 12}
 

@@ -24,7 +24,7 @@ def differentiate(weights, inputs):
 
 @jax.jit
 def update(weights, gradients):
-    return [weight - gradient for weight, gradient in zip(weights, gradients)]
+    return [weight - gradient for weight, gradient in zip(weights, gradients, strict=True)]
 
 
 def train(sizes, after=lambda outputs: None):

@@ -24,7 +24,7 @@ def train(sizes, model, compiled=True, after=lambda outputs: None, split=False):
         return outputs, tape.gradient(loss, model.trainable_variables)
 
     def update(gradients):
-        optimizer.apply_gradients(zip(gradients, model.trainable_variables))
+        optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
 
     def whole(inputs):
         outputs, gradients = differentiate(inputs)

@@ -4,6 +4,7 @@ A test finds a line by its comment. usage: SCENARIO...
 """
 
 import collections
+import contextlib
 import copy
 import ctypes
 import gc
@@ -60,7 +61,7 @@ def batch(rows, length):
 
 
 def loss_of(logits, tokens):
-    return functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+    return functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())  # loss
 
 
 def train(shapes, model=None, after=lambda step, logits: None, accumulate=1):
@@ -122,10 +123,8 @@ def generate(model, tokens, extend):
 
 
 def survived_refusal():
-    try:
+    with contextlib.suppress(torch.cuda.OutOfMemoryError):
         train([(512, 256)])
-    except torch.cuda.OutOfMemoryError:
-        pass
     train(steady(4))
 
 
@@ -243,8 +242,8 @@ def imbalance():
     # As nn.DataParallel does, which needs NCCL.
     replicas = [Model(layers=1).to(f"cuda:{device}") for device in (0, 1)]
     tokens = batch(128, 256)
-    parts = [replica(half.to(device)) for device, (replica, half) in enumerate(zip(replicas, tokens.chunk(2)))]
-    loss_of(torch.cat([part.to(0) for part in parts]), tokens).backward()  # gathers
+    parts = [replicas[device](half.to(device)) for device, half in enumerate(tokens.chunk(2))]
+    loss_of(torch.cat([part.to(0) for part in parts]), tokens).backward()
 
 
 def dataset_on_gpu():

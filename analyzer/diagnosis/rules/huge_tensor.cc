@@ -70,7 +70,9 @@ Result huge_tensor(const Case& job) {
   // A tensor that belongs to a model is better explained as a part of that.
   const Category category = job.category(blame.largest);
   const bool loose = category == Category::kOther || category == Category::kTemporaries;
-  return Suspect{finding, loose && !job.lifetimes().saw_backward ? Weight::kBulk : Weight::kAside,
+  // One block that was merely held is no more than the arithmetic says already.
+  const bool telling = count > 1 || size == request.bytes;
+  return Suspect{finding, loose && telling && !job.lifetimes().saw_backward ? Weight::kBulk : Weight::kAside,
                  Cause::kOversizedRequest};
 }
 

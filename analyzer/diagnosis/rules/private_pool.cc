@@ -18,7 +18,7 @@ Result private_pool(const Case& job) {
   const bool graphs = in_pools >= in_streams;
   Finding finding{"private_pool", graphs ? "private pools" : "memory held for other streams", idle};
   finding.summary = fmt::format("{} is idle, but belongs to {}, so this request may not use it.", job.share(idle),
-                                graphs ? "CUDA graphs or other private pools" : "other streams");
+                                graphs ? "CUDA graphs or other private pools" : "another stream");
   if (in_pools != 0) {
     finding.evidence.push_back(
         fmt::format("{} is in {}.", format_bytes(in_pools), format_count(pools, "private pool")));

@@ -43,8 +43,9 @@ Result stray_contexts(const Case& job) {
                   ranks.size() == 1 ? "works" : "work", ranks.size() == 1 ? "holds" : "hold", job.share(bytes));
   const bool more = ranks.size() > kRanksListed;
   ranks.resize(std::min(ranks.size(), kRanksListed));
-  finding.evidence.push_back(fmt::format("Rank {}{} used CUDA here, which costs a context each.",
-                                         fmt::join(ranks, ", "), more ? " and more" : ""));
+  finding.evidence.push_back(fmt::format("{} {}{} used CUDA here, at the cost of a context.",
+                                         ranks.size() == 1 ? "Rank" : "Ranks", fmt::join(ranks, ", "),
+                                         more ? " and more" : ""));
   job.advise(
       finding,
       {.any = "Choose each rank's GPU before any other CUDA call, or give it only that one in CUDA_VISIBLE_DEVICES.",
