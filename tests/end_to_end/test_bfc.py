@@ -11,7 +11,12 @@ from bfc_trace import Replay, as_logged, logged_dump
 from harness import BUILD, JOBS, MIB, caveats, execute, holder_at, ledger, record, simulator_only
 
 pytestmark = simulator_only
-CPU_POOL = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_CPU_BFC_MEM_LIMIT_IN_MB": "256"}
+CPU_POOL = {
+    "TF_CPU_ALLOCATOR_USE_BFC": "true",
+    "TF_CPU_BFC_MEM_LIMIT_IN_MB": "256",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "CUDA_VISIBLE_DEVICES": "",
+}
 
 
 def check_threads(recording, reader, pool_name):

@@ -1,6 +1,7 @@
 """Four threads run graphs of varying sizes, and go on while a fifth runs out of memory. TensorFlow 1 runs it too."""
 
 import json
+import os
 import random
 import threading
 import time
@@ -54,5 +55,5 @@ finally:
     failed.set()
     for thread in threads:
         thread.join()
-    if tf.test.is_built_with_cuda():
+    if "TF_CPU_ALLOCATOR_USE_BFC" not in os.environ:
         print(json.dumps(tf.config.experimental.get_memory_info("GPU:0")))
