@@ -108,6 +108,7 @@ def test_gcore_of_a_recorded_job_stands_alone(path):
 
 @simulator_only
 @needs_gcore
+@pytest.mark.matrix
 def test_gcore_of_tensorflow_that_was_not_recorded(path, tensorflow):
     (in_use,) = take_core(path, tensorflow, JOBS / "tensorflow_dumped.py")
     result = report(path)
@@ -123,7 +124,7 @@ def test_gcore_of_tensorflow_that_was_not_recorded(path, tensorflow):
 @pytest.mark.matrix
 def test_gcore_of_tensorflow_after_a_failure(path, tensorflow):
     take_core(path, tensorflow, JOBS / "tensorflow_dumped.py", "fail")
-    result = report(compress(path))
+    result = report(path)
     assert result["failure"]["requested_bytes"] == pytest.approx(4 * 100_000**2, rel=0.005)
     assert result["verdict"]["cause"] == "oversized_request"
     assert has_note(result, "found in memory")
