@@ -82,7 +82,7 @@ std::string fill_stub(const JobFunctions& functions, const fs::path& library) {
   return code + library.string();
 }
 
-void wait_for_loader(const Process& job, const JobMemory& memory, uint64_t mailbox) {
+void wait_for_loader(const Process& job, const JobMemory& memory, uint64_t mailbox) try {
   const auto deadline = std::chrono::steady_clock::now() + kLoadPatience;
   while (memory.read<uint64_t>(mailbox) == 0) {
     if (!job.alive()) throw InputError("it has ended");
@@ -92,6 +92,8 @@ void wait_for_loader(const Process& job, const JobMemory& memory, uint64_t mailb
   const auto answer = memory.read<Mailbox>(mailbox);
   const std::string problem(answer.problem, strnlen(answer.problem, sizeof answer.problem));
   if (!problem.empty()) throw InputError("it could not load whyoom: " + problem);
+} catch (const MemoryError&) {
+  throw InputError("it has ended, or has become another program");
 }
 
 }  // namespace

@@ -78,9 +78,7 @@ def main(build: Path, rounds: int, folder: str) -> None:
 
     loader = [build / "programs" / "load_again", workers["detached"].pid, library, LOADS]
     pauses = [int(line) for line in subprocess.check_output(list(map(str, loader))).split()]
-    print(
-        f"\nOne waiting thread was held for {statistics.median(pauses):.0f} us (median of {LOADS}); at most {max(pauses)} us"
-    )
+    print(f"\nOne waiting thread was held for {statistics.median(pauses):.0f} us (median of {LOADS})")
     for worker in workers.values():
         worker.communicate()
 

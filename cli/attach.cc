@@ -124,8 +124,9 @@ class Attach : public Command {
       destination.emplace(job, recording_.folder(), control->journal());
       trace = control->attach(destination->folder_in_job(), max_size, *duration_us);
     } catch (const std::exception& error) {
-      throw InputError(fmt::format("cannot attach to {}: {}.{}", job.title(), error.what(),
-                                   job.alive() ? " The job runs on as before." : ""));
+      const std::string cause = job.alive() ? error.what() : "it has ended";
+      const char* comfort = cause.starts_with("it has ended") ? "" : " The job runs on as before.";
+      throw InputError(fmt::format("cannot attach to {}: {}.{}", job.title(), cause, comfort));
     }
     say(fmt::format("attached to {}. {} detaches; the job runs on.", job.title(),
                     duration_.empty() ? "Ctrl-C" : "Ctrl-C or the end of " + duration_));

@@ -238,6 +238,20 @@ def test_killing_the_command_at_random_leaves_a_job_that_can_be_attached(tmp_pat
             assert finish(job) == ("0 1 65536\n", "", 0)
 
 
+def test_a_job_may_exit_at_any_moment_of_an_attach(tmp_path, matrix):
+    chance = random.Random(6)
+    for _ in range(60 if matrix else 10):
+        with (
+            ready_job(tmp_path, HAZARDS, "static-destruction") as job,
+            started(WHYOOM, "attach", job.pid, cwd=tmp_path) as command,
+        ):
+            wait_until(lambda: "libwhyoom" in maps(job.pid))
+            time.sleep(chance.uniform(0, 0.02))
+            assert finish(job) == ("destroyed\n", "", 6)
+            _, words, status = finish(command)
+            assert status in (0, 2) and "has ended" in words, words
+
+
 @pytest.mark.parametrize("host", ["plain", "abort"])
 def test_in_a_container_that_sees_neither_the_library_nor_the_folder(tmp_path, host):
     container = ["unshare", "--user", "--map-root-user", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]

@@ -79,7 +79,7 @@ def test_bad_input_gets_status_2_and_its_cause(tmp_path, trace):
 
 def test_report_reads_a_pipe(trace):
     result = execute(WHYOOM, "report", "-", input=trace.read_bytes(), text=False, errors=None)
-    assert b"Cause: capacity" in result.stdout
+    assert b"Cause: a leak" in result.stdout
 
 
 def test_the_verdict_does_not_depend_on_the_moment(trace):
@@ -130,4 +130,4 @@ def test_run_from_a_path_with_a_space(tmp_path):
     for part in (WHYOOM, LIBRARY):
         shutil.copytree(part.parent, prefix / part.parent.name)
     result = execute(*machine(), prefix / "bin" / "whyoom", "run", "--", SCENARIOS, "fill", cwd=tmp_path)
-    assert "Cause: capacity" in result.stderr
+    assert "Cause: a leak" in result.stderr

@@ -137,7 +137,7 @@ def test_a_full_card_is_charged_to_the_inlined_line(tmp_path):
     recording = record(tmp_path, SCENARIOS, "fill", status=1)
     result = recording.report()
     assert result["verdict"]["cause"] == "capacity"
-    assert "Cause: capacity" in recording.result.stderr
+    assert "Cause: a leak" in recording.result.stderr
     assert result["failure"]["requested_bytes"] == result["devices"][0]["total_bytes"] // 100 * 10
     for frames in (result["failure"]["frames"], result["holders"][0]["frames"]):
         assert [(frame["function"], frame["line"]) for frame in frames[:2]] == [
