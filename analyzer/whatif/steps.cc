@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "analyzer/whatif/lanes.h"
 #include "analyzer/whatif/room.h"
 
 namespace whyoom {
@@ -47,7 +48,6 @@ class Interpreter {
   struct Live {
     uint32_t slot = 0;
     bool waiting = false;
-    bool far = false;
   };
 
   // What the pool has done since the last request.
@@ -158,15 +158,14 @@ class Interpreter {
   void adopt(uint64_t time) {
     Layout& layout = batch_.start;
     for (const auto& [address, segment] : found_.segments()) {
-      layout.segments.push_back({address, segment.size, 0, lane_of(segment.lane), segment.expandable});
-      region_begin_ = address;
-      region_end_ = address + segment.size;
+      layout.segments.push_back({address, segment.size, 0, lanes_.number(segment.lane), segment.expandable});
+      lanes_.set_region(address, segment.size);
     }
     std::vector<std::pair<uint64_t, Block>> blocks(found_.blocks().begin(), found_.blocks().end());
     std::ranges::sort(blocks, {}, [](const auto& entry) { return std::pair(entry.second.time, entry.first); });
     for (const auto& [address, block] : blocks) {
       live_[address] = {slots_++, block.waiting};
-      layout.blocks.push_back({address, block.size, std::min(block.requested, kAbsurd), lane_of(block.lane)});
+      layout.blocks.push_back({address, block.size, std::min(block.requested, kAbsurd), lanes_.number(block.lane)});
     }
     layout.reserved = found_.totals().reserved;
     add({.kind = Kind::kAdopt, .time = time, .room = room_.at(time, reserved_)});
@@ -199,36 +198,10 @@ class Interpreter {
     add({.kind = Kind::kPeak, .lane = last_lane_, .time = time, .room = room_.at(time, reserved_)});
   }
 
-  uint32_t lane_of(uint32_t id) {
-    if (id == 0) return 0;
-    const auto [known, added] = lanes_.try_emplace(id);
-    if (!added) return known->second;
-    const trace::Lane& lane = history_.catalog->lanes[id];
-    const auto number = static_cast<uint32_t>(lane_numbers_.size());
-    const bool is_private = lane.pool_high() != 0 || lane.pool_low() != 0;
-    return known.value() = lane_numbers_
-                               .try_emplace({lane.stream(), lane.pool_high(), lane.pool_low()},
-                                            2 * number + (is_private ? kPrivateLane : 0))
-                               .first->second;
-  }
-
-  // The trace does not say which end was asked for, but the address does.
-  uint32_t end_of_region(const Event& event) {
-    if (!config_.partitions || config_.grows) return 0;
-    const uint64_t begin = config_.top_down ? kUnlimited - event.address - event.size : event.address;
-    const uint64_t far_end = config_.top_down ? kUnlimited - region_begin_ : region_end_;
-    const uint64_t frontier = far_blocks_.empty() ? far_end : far_blocks_.begin()->first;
-    const bool padded = begin < frontier && event.size > round_up(event.requested, 256);
-    if (begin + event.size < frontier || padded) return 0;
-    far_blocks_[begin] = event.address;
-    return kFarLane;
-  }
-
   void on_growth(const Event& event) {
     if (!begun_) early_growths_.push_back(event);
     reserved_ += event.size;
-    region_begin_ = event.address;
-    region_end_ = event.address + event.size;
+    lanes_.set_region(event.address, event.size);
     if (pending_.growths++ == 0) pending_.segment = event.address;
     pending_.grown += event.size;
     pending_.granted = std::max(pending_.granted, reserved_);
@@ -240,7 +213,7 @@ class Interpreter {
     pending_.released += event.size;
     pending_.small_released |= event.size <= kPage;
     pending_.growths = 0;
-    const uint32_t lane = lane_of(event.lane);
+    const uint32_t lane = lanes_.number(event.lane);
     if ((lane & kPrivateLane) != 0) add({.kind = Kind::kRetireLane, .lane = lane});
   }
 
@@ -260,7 +233,7 @@ class Interpreter {
       add_free(block.slot);
     }
     live_.erase(event.address);
-    if (block.far) std::erase_if(far_blocks_, [&](const auto& entry) { return entry.second == event.address; });
+    lanes_.on_free(event.address);
   }
 
   void add_free(uint32_t slot) {
@@ -315,14 +288,14 @@ class Interpreter {
   void on_allocation(const Event& event) {
     begin(event.time, &event);
     if (live_.contains(event.address)) on_free({.kind = EventKind::FREE, .time = event.time, .address = event.address});
-    last_lane_ = config_.family == PoolFamily::kBfc ? end_of_region(event) : lane_of(event.lane);
+    last_lane_ = config_.family == PoolFamily::kBfc ? lanes_.end_of(event, config_) : lanes_.number(event.lane);
     PoolStep step = request(Kind::kAllocate, event.requested, last_lane_, event.site, event.time);
     if (!is_under_pressure(step.room)) settle_without_pressure();
     step.slot = idle_slots_.empty() ? slots_++ : idle_slots_.back();
     if (!idle_slots_.empty()) idle_slots_.pop_back();
     step.answer.address = event.address;
     step.answer.size = event.size;
-    live_[event.address] = {step.slot, false, config_.family == PoolFamily::kBfc && last_lane_ == kFarLane};
+    live_[event.address] = {step.slot};
     ++facts_.requests;
     finish_request(step);
   }
@@ -348,7 +321,7 @@ class Interpreter {
     const bool outside = kind == Kind::kOutsideFailure;
     if (outside) settle_without_pressure();
     const uint64_t growth = std::min(std::max(refusal.growth(), refusal.requested()), kAbsurd);
-    const uint32_t lane = config_.family == PoolFamily::kBfc ? 0 : lane_of(refusal.lane());
+    const uint32_t lane = config_.family == PoolFamily::kBfc ? 0 : lanes_.number(refusal.lane());
     PoolStep step = request(kind, outside ? growth : refusal.requested(), lane, refusal.site(), time);
     // The refusal proves that there was less room than this, whatever the samples say.
     const uint64_t wanted = reserved_ + growth;
@@ -382,12 +355,8 @@ class Interpreter {
   uint32_t slots_ = 0;
   std::vector<uint32_t> idle_slots_;
   std::vector<uint32_t> completed_;  // waiting blocks that have been freed since the last step
-  WordMap<uint32_t> lanes_;
-  std::map<std::array<uint64_t, 3>, uint32_t> lane_numbers_{{{0, 0, 0}, 0}};
+  Lanes lanes_{*history_.catalog};
   uint32_t last_lane_ = 0;
-  std::map<uint64_t, uint64_t> far_blocks_;  // addresses, by distance from the ordinary end
-  uint64_t region_begin_ = 0;
-  uint64_t region_end_ = 0;
   uint64_t reserved_ = 0;
   Pending pending_;
 };

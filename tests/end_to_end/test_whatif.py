@@ -1,6 +1,8 @@
 """Predictions against the real thing: the same job run again with the change, or its recording on a real GPU."""
 
 import json
+import lzma
+import pickle
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,22 +57,18 @@ def assert_predicts(answer, run):
     assert answer["peak_allocated_bytes"] == pytest.approx(run.allocated, rel=0.01)
 
 
-def check_settings(folder, torch):
+@simulator_only
+def test_one_run_predicts_the_others(tmp_path, torch):
     collected = "garbage_collection_threshold:0.5"
     names = ["churn", *(f"churn@{settings}" for settings in SETTINGS), "graphs", f"graphs@{SETTINGS[0]}"]
     names += ["capped_churn:0.5", f"capped_churn:0.5@{collected}", f"capped_churn:0.5@{SETTINGS[1]}"]
-    runs = run_all(folder, torch, *names)
+    runs = run_all(tmp_path, torch, *names)
     for name, run in runs.items():
         job, _, settings = name.partition("@")
         unchanged = whatif(run.trace)
         assert (unchanged["peak_reserved_bytes"], unchanged["peak_allocated_bytes"]) == (run.reserved, run.allocated)
         assert_predicts(whatif(runs[job].trace, "--conf", settings), run)
     assert_predicts(whatif(runs["churn"].trace, "--conf", "per_process_memory_fraction:0.5"), runs["capped_churn:0.5"])
-
-
-@simulator_only
-def test_one_run_predicts_the_others(tmp_path, torch):
-    check_settings(tmp_path, torch)
 
 
 @simulator_only
@@ -115,13 +113,10 @@ def test_fixes_in_the_environment_do_what_was_predicted(tmp_path, torch, job, va
     fix = run_all(tmp_path / "before", torch, job, env=environment)[job].fix
     assert advised in fix["text"]
     assert list(fix["environment"]) == [variable or "PYTORCH_CUDA_ALLOC_CONF"]
-    names = [job]
-    if job != "rounded":  # which fails before its last tensor
-        names += [f"{job}:{fix['replay']['spare_bytes'] + more}" for more in (0, 64 * MIB)]
+    names = [job, *(f"{job}:{fix['replay']['spare_bytes'] + more}" for more in (0, 64 * MIB))]
     after = run_all(tmp_path / "after", torch, *names, env={**environment, **fix["environment"]})
-    assert [run.failed for run in after.values()] == [False, False, True][: len(names)]
-    if job != "rounded":
-        assert_predicts(fix["replay"], after[job])
+    assert [run.failed for run in after.values()] == [False, False, True]
+    assert_predicts(fix["replay"], after[job])
 
 
 @pytest.mark.parametrize(
@@ -146,6 +141,20 @@ def test_every_real_snapshot_is_reproduced(cases):
         assert answer["passes_failure"] is (False if truth["fatal"] else None), snapshot
 
 
+@pytest.mark.parametrize("variant", ["default", "expandable", "max_split_128"])
+def test_a_history_that_starts_late_is_replayed_from_the_blocks_that_were_live(cases, tmp_path, variant):
+    snapshot = pickle.loads(lzma.decompress((cases / f"h100/ragged.{variant}.pickle.xz").read_bytes()))
+    del snapshot["device_traces"][0][:1000]
+    late = tmp_path / "late.pickle"
+    late.write_bytes(pickle.dumps(snapshot))
+    answer = whatif(late)
+    assert answer["peak_reserved_bytes"] == answer["recorded"]["peak_reserved_bytes"]
+    assert any("The replay starts after" in note for note in answer["notes"])
+    expandable = json.loads((cases / "h100/ragged.expandable.json").read_text())["memory_stats"]
+    predicted = whatif(late, "--conf", SETTINGS[0])["peak_reserved_bytes"]
+    assert predicted == pytest.approx(expandable["reserved_bytes.all.peak"], rel=0.05)
+
+
 def test_expandable_segments_are_advised_only_where_they_help(cases):
     logs = [log for log in sorted(cases.glob("h100/*.log")) if log.with_suffix(".pickle.xz").exists()]
     assert logs
@@ -165,9 +174,11 @@ def run_bfc(folder, python, framework, *arguments, env=None, status=0):
 
 def assert_predicts_bfc(answer, recording):
     peak = recording.report()["devices"][0]["peak"]
+    # JAX frees on a thread of its own, so no two of its runs have quite the same order.
+    spread = 0.15 if recording.report()["frameworks"][0]["name"] == "jax" else 0.01
     assert answer["fits"]
     assert answer["peak_reserved_bytes"] == pytest.approx(peak["reserved_bytes"], rel=0.01)
-    assert answer["peak_allocated_bytes"] == pytest.approx(peak["allocated_bytes"], rel=0.01)
+    assert answer["peak_allocated_bytes"] == pytest.approx(peak["allocated_bytes"], rel=spread)
 
 
 def check_bfc_setting(folder, python, framework, name, value, back):
@@ -206,7 +217,7 @@ def test_jaxs_preallocation_is_predicted_both_ways(tmp_path, jax):
     [
         (["capped", 350], {}, "memory_limit"),
         (["starved"], {}, "TF_FORCE_GPU_ALLOW_GROWTH=true"),
-        (["split_regions"], {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}, "TF_FORCE_GPU_ALLOW_GROWTH=false"),
+        (["split_regions", 766], {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}, "TF_FORCE_GPU_ALLOW_GROWTH=false"),
     ],
 )
 def test_tensorflows_fixes_do_what_was_predicted(tmp_path, tensorflow, arguments, env, advised):

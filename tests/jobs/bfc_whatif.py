@@ -41,7 +41,7 @@ def capped():
 
 def split_regions():
     """With growth, each block is given the whole of a region nearly twice its size."""
-    return [raw(size * MIB) for size in (130, 130, 150, 200)]
+    return [raw(size * MIB) for size in (130, 130, 130, 230)]
 
 
 def starved():

@@ -75,7 +75,11 @@ def fragmentation(then=0):
 
 
 def rounded(then=0):
-    kept.extend(raw(260 * MIB) for _ in range(6))
+    """Sizes just above a step of roundup_power2_divisions:2."""
+    kept.append(raw(520 * MIB))
+    kept.append(raw(530 * MIB))
+    kept.append(raw(260 * MIB))
+    kept.append(raw(270 * MIB))
     kept.append(raw(int(then)))
 
 
