@@ -117,8 +117,8 @@ struct BfcFramework {
   std::array<std::string_view, 3> others;
 };
 constexpr BfcFramework kTensorFlow{
-    "TensorFlow", {1, 13}, {2, 22}, "TF_GPU_ALLOCATOR", {"cuda_malloc", "cuda_malloc_async", "memory_guard"}};
-constexpr BfcFramework kJax{"JAX", {0, 4}, {0, 12}, "XLA_PYTHON_CLIENT_ALLOCATOR", {"platform", "cuda_async", "vmm"}};
+    "TensorFlow", {1, 14}, {2, 22}, "TF_GPU_ALLOCATOR", {"cuda_malloc", "cuda_malloc_async", "memory_guard"}};
+constexpr BfcFramework kJax{"JAX", {0, 12}, {0, 12}, "XLA_PYTHON_CLIENT_ALLOCATOR", {"platform", "cuda_async", "vmm"}};
 
 Finding check_bfc(const BfcFramework& framework, const Package& package) {
   if (const std::string allocator = environment(framework.variable);

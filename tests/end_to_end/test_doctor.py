@@ -64,8 +64,8 @@ def test_each_yama_setting(scope, remedy):
         (["tensorflow-2.19.0.dist-info/x"], {}, "TensorFlow", "works", "2.19.0"),
         (["tensorflow-2.19.0.dist-info/x"], {"TF_GPU_ALLOCATOR": "cuda_malloc"}, "TensorFlow", "limited", "Unset"),
         (["tensorflow-3.0.0.dist-info/x"], {}, "TensorFlow", "limited", "untested"),
-        (["jaxlib-0.6.0.dist-info/x"], {}, "JAX", "fails", "no CUDA plugin"),
-        (["jaxlib-0.6.0.dist-info/x", "jax_cuda12_pjrt-0.6.0.dist-info/x"], {}, "JAX", "works", "BFC"),
+        (["jaxlib-0.12.2.dist-info/x"], {}, "JAX", "fails", "no CUDA plugin"),
+        (["jaxlib-0.12.2.dist-info/x", "jax_cuda12_pjrt-0.12.2.dist-info/x"], {}, "JAX", "works", "BFC"),
         (["torchvision-0.20.0.dist-info/x"], {}, "frameworks", "limited", "--python"),
     ],
 )
