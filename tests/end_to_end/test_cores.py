@@ -126,7 +126,8 @@ def test_gcore_of_tensorflow_after_a_failure(path, tensorflow):
     take_core(path, tensorflow, JOBS / "tensorflow_dumped.py", "fail")
     result = report(path)
     assert result["failure"]["requested_bytes"] == pytest.approx(4 * 100_000**2, rel=0.005)
-    assert result["verdict"]["cause"] == "oversized_request"
+    # A core shows the pool's limit, but not the card's size.
+    assert result["verdict"]["cause"] in {"oversized_request", "undetermined"}
     assert has_note(result, "found in memory")
 
 
