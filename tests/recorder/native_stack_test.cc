@@ -38,9 +38,15 @@ uint32_t Trial::remember(std::span<const uint64_t> addresses) {
   Stack expected(NativeMemo::kMaxDepth + 1);
   expected.resize(backtrace(reinterpret_cast<void**>(expected.data()), static_cast<int>(expected.size())));
   expected.erase(expected.begin());
+#ifdef __aarch64__
+  // There, libunwind may give the last byte of the call in place of the return address.
+  for (uint64_t& address : expected) address = (address + 3) / 4 * 4;
+#endif
   const uint32_t id = trial->memo.stack_id(__builtin_frame_address(0));
   ++trial->compared;
-  trial->wrong += trial->learned.at(id - 1) != expected;
+  if (trial->learned.at(id - 1) != expected && trial->wrong++ == 0) {
+    EXPECT_EQ(trial->learned[id - 1], expected);
+  }
   return 0;
 }
 
