@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(whyoom VERSION 0.1.0 LANGUAGES C CXX ASM)
+project(whyoom VERSION 0.2.0 LANGUAGES C CXX ASM)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,7 +16,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 set(WHYOOM_CUDA_HEADERS "" CACHE PATH "Folder with 11/include, 12/include and 13/include, as scripts/build makes it")
 set(WHYOOM_BUNDLE "" CACHE PATH "Folder with a libunwind and licence notices to install too, as scripts/wheel makes it")
 option(WHYOOM_SANITIZE "Build only the offline code and its tests, with ASan and UBSan" OFF)
-option(WHYOOM_UNITY "Compile each folder of offline code as one unit" OFF)
+option(WHYOOM_UNITY "Compile each folder of offline code as one unit" ON)
 option(WHYOOM_WERROR "Treat warnings as errors" OFF)
 
 if(WHYOOM_WERROR)

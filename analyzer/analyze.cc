@@ -172,7 +172,8 @@ class Builder {
             refusal.error(),
             refusal.error_name(),
             catalog_.shape(refusal.tensor()),
-            stacks_.with_source(refusal.site())};
+            stacks_.with_source(refusal.site()),
+catalog_.heaps[refusal.heap()].memory() == trace::PAGEABLE};
   }
 
   void explain(const Replay& on_show, const ReportOptions& options) {
@@ -188,7 +189,7 @@ class Builder {
       }
       report_.verdict = fatal ? judge_failure({*report_.failure, device, holders, settings, has_hidden_pool(catalog_),
                                                sharer ? &*sharer : nullptr,
-                                               catalog_.heaps[fatal->refusal.heap()].memory() == trace::PAGEABLE,
+                                               report_.failure->pageable,
                                                report_.one_moment, catalog_.process.missed_driver_blocks()})
                               : judge_no_failure(history_);
       if (options.figures_only) return;

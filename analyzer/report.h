@@ -219,6 +219,7 @@ struct RefusedRequest {
   std::string error_name;
   std::optional<Shape> shape;
   Attribution where;
+  bool pageable = false;  // on the host, but not pinned
 };
 
 // Survived refusals from one line or op.

@@ -25,15 +25,20 @@ std::string shell_word(const std::string& text) {
 
 }  // namespace
 
-std::string report_command(const std::filesystem::path& trace) {
-  // Resolving a path through /proc/PID/root would leave the container.
-  const bool through_proc = trace.native().starts_with("/proc/");
-  return "whyoom report " + inert(shell_word(through_proc ? trace : std::filesystem::proximate(trace)));
+std::string report_command(const std::vector<std::filesystem::path>& inputs) {
+  std::string command = "whyoom report";
+  for (const std::filesystem::path& input : inputs) {
+    const std::filesystem::path near = std::filesystem::proximate(input);
+    // Resolving a path through /proc/PID/root would leave the container.
+    const bool keep = input.native().starts_with("/proc/") || near.native().starts_with("../../");
+    command += " " + inert(shell_word(keep ? input : near));
+  }
+  return command;
 }
 
 void print_verdict(const Report& report) {
   std::cerr << "\nwhyoom: " << render_verdict(report, style_for(STDERR_FILENO))
-            << "\nMore: " << report_command(report.process.trace) << '\n';
+            << "\nMore: " << report_command({report.process.trace}) << '\n';
 }
 
 }  // namespace whyoom::cli

@@ -7,8 +7,8 @@
 
 namespace whyoom::cli {
 
-// "whyoom report TRACE", as a shell takes it.
-std::string report_command(const std::filesystem::path& trace);
+// "whyoom report INPUT...", as a shell takes it.
+std::string report_command(const std::vector<std::filesystem::path>& inputs);
 
 // To standard error.
 void print_verdict(const Report& report);

@@ -166,7 +166,7 @@ class Attach : public Command {
     if (ended) {
       if (const Report report = analyze({trace}, {}); report.failure) return print_verdict(report);
     }
-    print("Next: " + report_command(trace) + '\n');
+    print("Next: " + report_command({trace}) + '\n');
   }
 
   std::optional<int> pid_;
@@ -174,7 +174,7 @@ class Attach : public Command {
   RecordingOptions recording_;
 };
 
-const Registered<Attach> attach_command;
+const Registered<Attach> attach_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

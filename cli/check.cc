@@ -128,7 +128,7 @@ class CheckCommand : public Command {
   bool json_ = false;
 };
 
-const Registered<CheckCommand> check_command;
+const Registered<CheckCommand> check_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

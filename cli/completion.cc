@@ -100,7 +100,7 @@ class Completion : public Command {
   std::string shell_;
 };
 
-const Registered<Completion> completion_command;
+const Registered<Completion> completion_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

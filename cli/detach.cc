@@ -26,7 +26,7 @@ std::string detach_from(const attach::Process& job) {
   if (attended) return "`whyoom attach` finishes the trace.";
   // Nothing that is read out here goes into a container.
   if (job.shares(trace)) seal_trace(trace, std::nullopt);
-  return "Next: " + report_command(job.reach(trace));
+  return "Next: " + report_command({job.reach(trace)});
 }
 
 class Detach : public Command {
@@ -54,7 +54,7 @@ class Detach : public Command {
   std::optional<int> pid_;
 };
 
-const Registered<Detach> detach_command;
+const Registered<Detach> detach_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -51,7 +51,7 @@ class DiffCommand : public Command {
   bool json_ = false;
 };
 
-const Registered<DiffCommand> diff_command;
+const Registered<DiffCommand> diff_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

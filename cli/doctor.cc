@@ -64,7 +64,7 @@ class Doctor : public Command {
   bool json_ = false;
 };
 
-const Registered<Doctor> doctor_command;
+const Registered<Doctor> doctor_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -74,7 +74,7 @@ class ExportCommand : public Command {
   std::string output_;
 };
 
-const Registered<ExportCommand> export_command;
+const Registered<ExportCommand> export_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

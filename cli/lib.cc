@@ -26,7 +26,7 @@ class Lib : public Command {
   }
 };
 
-const Registered<Lib> lib_command;
+const Registered<Lib> lib_registration;
 
 }  // namespace
 

@@ -1,5 +1,8 @@
 #include <unistd.h>
 
+#include <algorithm>
+
+#include "cli/aftermath.h"
 #include "cli/output.h"
 #include "cli/output_file.h"
 #include "cli/selection.h"
@@ -34,17 +37,25 @@ class ReportCommand : public Command {
       page->stream() << render_html(source);
       page->commit();
     }
-    if (html_ != "-") print(json_ ? render_json(source.report) : render_text(source.report, style_for(STDOUT_FILENO)));
+    if (html_ != "-") print(json_ ? render_json(source.report) : render_text(source.report, style_for(STDOUT_FILENO), next_step(source.report)));
     return 0;
   }
 
  private:
+  std::string next_step(const Report& report) const {
+    constexpr size_t kMostRepeated = 3;
+    const std::vector<std::filesystem::path> inputs = selection_.paths();
+    const auto can_be_read_again = [](const auto& input) { return is_regular_file(input) || is_directory(input); };
+    if (!report.failure || report.one_moment || !html_.empty() || inputs.size() > kMostRepeated || !std::ranges::all_of(inputs, can_be_read_again)) return {};
+    return report_command(inputs) + " --html oom.html";
+  }
+
   Selection selection_;
   bool json_ = false;
   std::string html_;
 };
 
-const Registered<ReportCommand> report_command;
+const Registered<ReportCommand> report_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

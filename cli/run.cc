@@ -91,7 +91,7 @@ class Run : public Command {
   std::vector<std::string> command_;
 };
 
-const Registered<Run> run_command;
+const Registered<Run> run_registration;
 
 int Run::run() {
   if (command_.empty()) throw InputError("run needs a command, as in: whyoom run -- python train.py");

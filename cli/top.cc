@@ -169,7 +169,7 @@ class Top : public Command {
   std::map<fs::path, Watched> watched_;
 };
 
-const Registered<Top> top_command;
+const Registered<Top> top_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

@@ -75,7 +75,7 @@ class WhatIfCommand : public Command {
   bool json_ = false;
 };
 
-const Registered<WhatIfCommand> whatif_command;
+const Registered<WhatIfCommand> whatif_registration;
 
 }  // namespace
 }  // namespace whyoom::cli

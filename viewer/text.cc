@@ -71,10 +71,11 @@ void print_answer(Page& page, const Report& report) {
   for (const std::string& evidence : verdict.evidence) page.prose({evidence});
 }
 
-void print_advice(Page& page, const Verdict& verdict) {
-  if (!verdict.fixes.empty() || !verdict.wont_help.empty()) page.gap();
+void print_advice(Page& page, const Verdict& verdict, const std::string& next = {}) {
+  if (!next.empty() || !verdict.fixes.empty() || !verdict.wont_help.empty()) page.gap();
   for (const std::string& fix : verdict.fixes) page.prose({fix}, {"Fix         ", Ink::kGood});
   for (const std::string& useless : verdict.wont_help) page.prose({useless}, {"Won't help  ", Ink::kBold});
+  if (!next.empty()) page.prose({next}, {"Next        ", Ink::kBold});
 }
 
 std::string describe_moment(const Report& report) {
@@ -136,7 +137,7 @@ std::string render_verdict(const Report& report, const TextStyle& style) {
   return std::move(page).finish();
 }
 
-std::string render_text(const Report& report, const TextStyle& style) {
+std::string render_text(const Report& report, const TextStyle& style, const std::string& next) {
   Page page(style);
   print_answer(page, report);
   if (report.fault && report.events == 0 && !report.failure) {
@@ -144,7 +145,7 @@ std::string render_text(const Report& report, const TextStyle& style) {
     return std::move(page).finish();
   }
   if (const DeviceReport* device = device_with_ledger(report)) print_ledger(page, *device, describe_moment(report));
-  print_advice(page, report.verdict);
+  print_advice(page, report.verdict, next);
   print_ranks(page, report);
   print_devices(page, report);
   print_holders(page, "Held by", report.holders, kHoldersShown);

@@ -9,7 +9,8 @@ std::string cause_title(const Report& report);
 // The report's first sentence.
 std::string headline(const Report& report);
 
-std::string render_text(const Report& report, const TextStyle& style);
+// `next` is a command to suggest.
+std::string render_text(const Report& report, const TextStyle& style, const std::string& next = {});
 // The first lines of that alone.
 std::string render_verdict(const Report& report, const TextStyle& style);
 

@@ -25,7 +25,7 @@ def succeed(*command, **options):
 def explains_a_failure(whyoom, folder, program=PROGRAMS / "scenarios"):
     assert Path(succeed(whyoom, "lib")).is_relative_to(folder)
     run = execute(*machine(), whyoom, "run", "--", program, "fill", cwd=folder)
-    assert run.returncode == 1 and "Cause: capacity" in run.stderr, run.stderr
+    assert run.returncode == 1 and "Cause: a leak" in run.stderr, run.stderr
     result = json.loads(succeed(whyoom, "report", "--json", "whyoom-traces", cwd=folder))
     assert line_of(SOURCE, "fills") in [frame["line"] for frame in result["holders"][0]["frames"]]
 

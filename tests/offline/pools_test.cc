@@ -116,7 +116,7 @@ TEST(Bfc, OptionalRequestsAreKeptApartFromTheFailure) {
   const Report report = job.fail();
   ASSERT_TRUE(report.failure);
   EXPECT_EQ(report.failure->requested, 640 * kMiB);
-  EXPECT_THAT(render_text(report, {}), HasSubstr("3 x 1.00 GiB to 3.00 GiB from conv/Conv2D at train.py:1"));
+  EXPECT_THAT(render_text(report, {}), HasSubstr("3 x 1 GiB to 3 GiB from conv/Conv2D at train.py:1"));
 }
 
 TEST(Bfc, AHolderIsAnOpUnderItsCall) {
