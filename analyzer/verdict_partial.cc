@@ -21,9 +21,10 @@ uint64_t bytes_in_name(std::string_view name) {
 // An exception frees tensors as it unwinds, so room in a later heap says nothing of the failure.
 bool Judge::heap_is_stale() {
   if (!stated_.other_moment() || !device_.fragmentation) return false;
-  if (request_.requested && row(RowKind::kHoles) + headroom_ < requested_) return false;
+  // Without its limit, a pool that is full now may still have been able to grow.
+  if (request_.requested && request_.limit != 0 && row(RowKind::kHoles) + headroom_ < requested_) return false;
   blame(request_.where);
-  return conclude(Cause::kUndetermined, "The heap shown is from another moment than the failure, and has room.");
+  return conclude(Cause::kUndetermined, "The heap shown is from another moment than the failure, and does not explain it.");
 }
 
 // Much of the card is neither the pool's nor free, and the message has no list of processes.
