@@ -173,7 +173,7 @@ class Builder {
             refusal.error_name(),
             catalog_.shape(refusal.tensor()),
             stacks_.with_source(refusal.site()),
-catalog_.heaps[refusal.heap()].memory() == trace::PAGEABLE};
+            catalog_.heaps[refusal.heap()].memory() == trace::PAGEABLE};
   }
 
   void explain(const Replay& on_show, const ReportOptions& options) {
@@ -188,8 +188,7 @@ catalog_.heaps[refusal.heap()].memory() == trace::PAGEABLE};
         if (fatal && ordinal == kHost && card.integrated()) sharer = describe_device(state, gpu, moment, &*fatal);
       }
       report_.verdict = fatal ? judge_failure({*report_.failure, device, holders, settings, has_hidden_pool(catalog_),
-                                               sharer ? &*sharer : nullptr,
-                                               report_.failure->pageable,
+                                               sharer ? &*sharer : nullptr, report_.failure->pageable,
                                                report_.one_moment, catalog_.process.missed_driver_blocks()})
                               : judge_no_failure(history_);
       if (options.figures_only) return;

@@ -108,7 +108,9 @@ std::vector<fs::path> expand_inputs(const std::vector<fs::path>& inputs, std::ve
   for (const fs::path& input : inputs) {
     std::error_code ignored;
     for (const fs::path& path : fs::is_directory(input, ignored) ? newest_run(input, notes) : std::vector{input}) {
-      if (seen.insert(path).second) traces.push_back(path);
+      // A pipe has no canonical name.
+      const fs::path canonical = fs::canonical(path, ignored);
+      if (seen.insert(canonical.empty() ? path : canonical).second) traces.push_back(path);
     }
   }
   return traces;

@@ -29,10 +29,10 @@ uint64_t Judge::row(RowKind kind, std::string_view framework) const {
 uint64_t Judge::held_by_pool() const {
   if (device_.stated && !device_.fragmentation)
     return stated_.has_reserved() ? stated_.reserved() : stated_.allocated() + row(RowKind::kHoles);
-  const PoolReport* pool = device_.find_pool(request_.heap);
-  const Totals& totals = pool != nullptr ? pool->current : device_.main().current;
   // The cudaMallocAsync backend, which shows no segments, caps what is in use.
-  return device_.fragmentation ? totals.reserved : totals.allocated;
+  if (!device_.fragmentation) return device_.main().current.allocated;
+  const PoolReport* pool = device_.find_pool(request_.heap);
+  return (pool != nullptr ? pool->current : device_.main().current).reserved;
 }
 
 std::optional<uint64_t> Judge::free_on_card() const {

@@ -24,7 +24,8 @@ bool Judge::heap_is_stale() {
   // Without its limit, a pool that is full now may still have been able to grow.
   if (request_.requested && request_.limit != 0 && row(RowKind::kHoles) + headroom_ < requested_) return false;
   blame(request_.where);
-  return conclude(Cause::kUndetermined, "The heap shown is from another moment than the failure, and does not explain it.");
+  return conclude(Cause::kUndetermined,
+                  "The heap shown is from another moment than the failure, and does not explain it.");
 }
 
 // Much of the card is neither the pool's nor free, and the message has no list of processes.

@@ -50,7 +50,7 @@ def time_trace_commands(whyoom: str, traces: list[Path], scratch: Path) -> None:
     for trace in traces:
         events = json.loads(subprocess.check_output([whyoom, "report", "--json", trace]))["trace"]["events"]
         print(f"{events:,} events, {trace.stat().st_size / events:.2f} bytes each")
-    for name, words in {
+    commands: dict[str, list[object]] = {
         "report": ["report"],
         "report --json": ["report", "--json"],
         "report --html": ["report", "--html", scratch / "page.html"],
@@ -62,7 +62,8 @@ def time_trace_commands(whyoom: str, traces: list[Path], scratch: Path) -> None:
             f"export {kind}": ["export", "--format", kind, "-o", scratch / "export"]
             for kind in ("torch-snapshot", "perfetto", "pprof", "csv")
         },
-    }.items():
+    }
+    for name, words in commands.items():
         row(name, *([whyoom, *words, trace] for trace in traces))
     row("check", *(["sh", "-c", '"$0" check "$1" --max-peak 1T; [ $? = 1 ]', whyoom, trace] for trace in traces))
 

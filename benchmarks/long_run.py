@@ -9,29 +9,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
+
+from timing import Cost, measure
 
 EVENTS = 20_000_000
 
 
-class Cost(NamedTuple):
-    wall_seconds: float
-    cpu_seconds: float
-    mebibytes: float
-    output: bytes
-
-
 def run(*command: object, folder: str) -> Cost:
-    start = time.perf_counter()
-    words = [str(word) for word in command]
-    with subprocess.Popen(words, env=os.environ | {"WHYOOM_OUTPUT": folder}, stdout=subprocess.PIPE) as child:
-        assert child.stdout
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, words
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+    return measure(*command, env=os.environ | {"WHYOOM_OUTPUT": folder})
 
 
 def main(build: Path) -> None:
@@ -40,8 +26,8 @@ def main(build: Path) -> None:
     for threads in (1, 2, 4, 8, 16):
         with tempfile.TemporaryDirectory() as folder:
             cost = run(job, EVENTS, threads, folder=folder)
-            lost = json.loads(run(whyoom, "report", "--json", folder, folder=folder).output)["trace"]["lost_events"]
-        wall, cpu = cost.wall_seconds / EVENTS * 1e9, cost.cpu_seconds / EVENTS * 1e9
+            lost = json.loads(subprocess.check_output([whyoom, "report", "--json", folder]))["trace"]["lost_events"]
+        wall, cpu = cost.seconds / EVENTS * 1e9, cost.cpu_seconds / EVENTS * 1e9
         print(f"  {threads:2} threads: {wall:4.0f} ns an event, {cpu:4.0f} ns of CPU, {lost} lost")
 
     print("Reading, in CPU time")

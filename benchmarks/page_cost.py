@@ -3,7 +3,6 @@
 usage: page_cost.py WHYOOM [MILLIONS_OF_EVENTS...]    (scripts/web bench installs what this needs, and runs it)
 """
 
-import os
 import shutil
 import statistics
 import subprocess
@@ -11,20 +10,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright  # type: ignore[import-not-found]
+from playwright.sync_api import sync_playwright
+from timing import measure
 
 ROOT = Path(__file__).resolve().parents[1]
 LOADS = 5
 LARGEST_LISTED_EXPORT = 10  # million events; these formats have a row for each
 
 
-def measure(name: str, output: Path | None, *command: str | Path) -> None:
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(f"{name} failed")
+def print_cost(name: str, output: Path | None, *command: str | Path) -> None:
+    cost = measure(*command)
     size = f"{output.stat().st_size / 1e6:8.2f} MB written" if output else ""
-    print(f"  {name:<16}{usage.ru_utime + usage.ru_stime:7.2f} s CPU {usage.ru_maxrss / 1024:6.0f} MiB {size}")
+    print(f"  {name:<16}{cost.cpu_seconds:7.2f} s CPU {cost.mebibytes:6.0f} MiB {size}")
 
 
 def show(page_file: Path) -> None:
@@ -59,11 +56,11 @@ def main(whyoom: str, *millions: str) -> None:
         for size in map(float, millions or (1, 10, 100)):
             page_trace.write(trace, page_trace.Run(steps=round(size * 1e6 / (2 * page_trace.Run.blocks))))
             print(f"{size:g} million events")
-            measure("report", None, whyoom, "report", trace)
-            measure("report --html", page, whyoom, "report", trace, "--html", page)
+            print_cost("report", None, whyoom, "report", trace)
+            print_cost("report --html", page, whyoom, "report", trace, "--html", page)
             show(page)
             for kind in ["pprof", "perfetto", *["torch-snapshot", "csv"] * (size <= LARGEST_LISTED_EXPORT)]:
-                measure(kind, export, whyoom, "export", trace, "--format", kind, "-o", export)
+                print_cost(kind, export, whyoom, "export", trace, "--format", kind, "-o", export)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,14 @@ usage: snapshot_speed.py WHYOOM [--events N] [--depth FRAMES] [--repeats N]
 
 import argparse
 import multiprocessing
-import os
 import pickle
 import random
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+from timing import measure
 
 MIB = 1 << 20
 
@@ -63,18 +63,6 @@ def write_snapshot(path: Path, events: int, depth: int) -> None:
         pickle.dump({"segments": list(segments.values()), "device_traces": [history]}, file)
 
 
-def measure(command: list[str], repeats: int) -> tuple[float, float]:
-    """The least CPU seconds and peak MiB."""
-    runs = []
-    for _ in range(repeats):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            sys.exit(f"{command[0]} failed")
-        runs.append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
-    return min(runs)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("whyoom")
@@ -91,11 +79,14 @@ def main() -> None:
         print(f"{options.events:,} events, {options.depth} frames a stack, {path.stat().st_size / MIB:.0f} MiB")
         # It leaves without freeing what it loaded.
         load = "import os, pickle, sys; loaded = pickle.load(open(sys.argv[1], 'rb')); os._exit(0)"
-        python = measure([sys.executable, "-c", load, str(path)], options.repeats)
-        whyoom = measure([options.whyoom, "report", str(path)], options.repeats)
-    print(f"pickle.load    {python[0]:6.2f} s CPU  {python[1]:6.0f} MiB")
-    print(f"whyoom report  {whyoom[0]:6.2f} s CPU  {whyoom[1]:6.0f} MiB")
-    print(f"{python[0] / whyoom[0]:.1f} times as fast, in {whyoom[1] / python[1]:.0%} of the memory")
+        python = measure(sys.executable, "-c", load, path, repeats=options.repeats)
+        whyoom = measure(options.whyoom, "report", path, repeats=options.repeats)
+    print(f"pickle.load    {python.cpu_seconds:6.2f} s CPU  {python.mebibytes:6.0f} MiB")
+    print(f"whyoom report  {whyoom.cpu_seconds:6.2f} s CPU  {whyoom.mebibytes:6.0f} MiB")
+    print(
+    speed, memory = python.cpu_seconds / whyoom.cpu_seconds, whyoom.mebibytes / python.mebibytes
+    print(f"{speed:.1f} times as fast, in {memory:.0%} of the memory")
+    )
 
 
 if __name__ == "__main__":

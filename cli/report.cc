@@ -37,7 +37,9 @@ class ReportCommand : public Command {
       page->stream() << render_html(source);
       page->commit();
     }
-    if (html_ != "-") print(json_ ? render_json(source.report) : render_text(source.report, style_for(STDOUT_FILENO), next_step(source.report)));
+    if (html_ != "-")
+      print(json_ ? render_json(source.report)
+                  : render_text(source.report, style_for(STDOUT_FILENO), next_step(source.report)));
     return 0;
   }
 
@@ -46,7 +48,9 @@ class ReportCommand : public Command {
     constexpr size_t kMostRepeated = 3;
     const std::vector<std::filesystem::path> inputs = selection_.paths();
     const auto can_be_read_again = [](const auto& input) { return is_regular_file(input) || is_directory(input); };
-    if (!report.failure || report.one_moment || !html_.empty() || inputs.size() > kMostRepeated || !std::ranges::all_of(inputs, can_be_read_again)) return {};
+    if (!report.failure || report.one_moment || !html_.empty() || inputs.size() > kMostRepeated ||
+        !std::ranges::all_of(inputs, can_be_read_again))
+      return {};
     return report_command(inputs) + " --html oom.html";
   }
 

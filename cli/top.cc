@@ -137,6 +137,7 @@ class Top : public Command {
   std::string draw(bool last) {
     const ReportOptions options = selection_.options();
     std::vector<Watched*> by_rank;
+    by_rank.reserve(watched_.size());
     for (auto& [trace, watched] : watched_) by_rank.push_back(&watched);
     std::ranges::stable_sort(by_rank, {}, [](const Watched* watched) { return watched->now.process.rank; });
     TopView view;

@@ -39,7 +39,9 @@ Json to_json(const Figures& figures) {
 }
 
 Json to_json(const RefusedRequest& request) {
-  Json json{{"memory", request.pageable ? "host" : request.device == kHost ? "pinned_host" : "device"},
+  Json json{{"memory", request.pageable          ? "host"
+                       : request.device == kHost ? "pinned_host"
+                                                 : "device"},
             {"device", request.device == kHost ? Json() : Json(request.device)},
             {"requested_bytes", to_json(request.requested)},
             {"frames", to_json(request.where.frames)},

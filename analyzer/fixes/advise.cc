@@ -92,6 +92,7 @@ void advise(const Scene& scene, Report& report) {
   advise_on_cause(adviser, verdict.cause);
 
   std::vector<Remedy> in_code;
+  in_code.reserve(verdict.fixes.size());
   for (std::string& text : verdict.fixes) in_code.push_back({std::move(text)});
   // No setting outlasts a leak, and it is the job's own ranks that crowd a GPU.
   const bool code_first = verdict.pattern == "leak" || (report.ranks && !report.ranks->misplaced.empty());

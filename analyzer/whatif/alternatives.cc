@@ -89,7 +89,8 @@ Alternative change_torch_settings(const RecordedPool& pool, uint64_t time, Alter
   const TorchSettings settings = pool.torch_settings(time);
   std::vector<std::string> kept;
   for (const auto& [key, value] : words_of(settings.calls.empty() ? settings.in_variable : settings.calls.back())) {
-    if (std::ranges::count(without, key) == 0 && !word.starts_with(key + ":")) kept.push_back(key + ":" + value);
+    if (std::ranges::count(without, key) == 0 && !word.starts_with(key + ":"))
+      kept.push_back(fmt::format("{}:{}", key, value));
   }
   if (!word.empty()) kept.push_back(word);
   const std::string text = fmt::format("{}", fmt::join(kept, ","));

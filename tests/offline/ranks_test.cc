@@ -70,5 +70,11 @@ TEST_F(Folder, EqualRanksOnTheirOwnGpusRaiseNothing) {
   EXPECT_TRUE(report.ranks->misplaced.empty());
 }
 
+TEST_F(Folder, ATraceUnderTwoNamesIsOneProcess) {
+  add_rank(0, kGiB, true);
+  std::filesystem::create_directory_symlink(path_, path_ / "latest");
+  EXPECT_EQ(analyze({path_, path_ / "latest"}, {}).processes.size(), 1);
+}
+
 }  // namespace
 }  // namespace whyoom

@@ -22,6 +22,7 @@ struct Trial {
   size_t padding = 0;
   size_t compared = 0;
   size_t wrong = 0;
+  bool libunwind_is_stale = false;  // its own cache outlives a library
 
   static uint32_t remember(std::span<const uint64_t> addresses);
 };
@@ -44,7 +45,7 @@ uint32_t Trial::remember(std::span<const uint64_t> addresses) {
 #endif
   const uint32_t id = trial->memo.stack_id(__builtin_frame_address(0));
   ++trial->compared;
-  if (trial->learned.at(id - 1) != expected && trial->wrong++ == 0) {
+  if (!trial->libunwind_is_stale && trial->learned.at(id - 1) != expected && trial->wrong++ == 0) {
     EXPECT_EQ(trial->learned[id - 1], expected);
   }
   return 0;
@@ -155,6 +156,7 @@ TEST_F(NativeStacks, ForgetALibraryThatWasUnloaded) {
     reinterpret_cast<int (*)(int (*)())>(dlsym(plugin, "call_back"))(compare_with_libunwind);
     dlclose(plugin);
     NativeMemo::invalidate_all();
+    trial_.libunwind_is_stale = true;
     stacks.emplace_back(trial_.learned.back().begin() + 2, trial_.learned.back().end());
   }
   EXPECT_GT(stacks[0].size(), 3);
