@@ -104,6 +104,16 @@ uint32_t ThreadCache::lane_id(uint64_t stream, uint64_t pool_high, uint64_t pool
   });
 }
 
+Refusal refusal_of(const PoolRequest& request) {
+  Refusal refusal = request.driver_refusal.value_or(Refusal{.growth = request.bytes});
+  refusal.requested = request.bytes;
+  refusal.site = request.caller.site;
+  refusal.thread = request.caller.thread;
+  refusal.tensor = this_thread().tensor_id(request.bytes);
+  refusal.inside_pool = false;
+  return refusal;
+}
+
 ThreadCache& make_thread_cache() {
   // A key, not a thread_local with a destructor: registering one of those takes the loader's lock.
   static const pthread_key_t key = [] {

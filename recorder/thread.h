@@ -37,6 +37,9 @@ struct PoolRequest {
   bool refusal_recorded = false;
 };
 
+// What a request says about its own refusal, with the driver's last answer if there was one.
+Refusal refusal_of(const PoolRequest& request);
+
 // Plain data, and small: a library loaded into a running job gets about 1 KiB of such storage.
 struct ThreadSlots {
   class ThreadCache* cache;

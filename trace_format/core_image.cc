@@ -13,7 +13,7 @@ constexpr uint64_t kMaxImageBytes = (uint64_t{1} << 30) - sizeof(ImageHeader);
 template <class Header>
 Header header_of(std::string_view bytes) {
   Header header{};
-  if (bytes.size() >= sizeof header) std::memcpy(&header, bytes.data(), sizeof header);
+  if (bytes.size() >= sizeof header) bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
   return header;
 }
 

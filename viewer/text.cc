@@ -110,7 +110,8 @@ void print_peak(Page& page, const Report& report, const Figures& figures) {
 
 void print_footer(Page& page, const Report& report) {
   page.gap();
-  for (const auto& [name, value] : report.settings) page.prose({name + " = " + value}, {"Setting: ", Ink::kDim});
+  for (const auto& [name, value] : report.settings)
+    page.prose({fmt::format("{} = {}", name, value)}, {"Setting: ", Ink::kDim});
   for (const std::string& note : report.notes) page.prose({note}, {"Note: ", Ink::kDim});
   page.prose({report.process.trace}, {"Trace: ", Ink::kDim});
 }

@@ -212,7 +212,7 @@ class Machine {
   template <class Number>
   [[gnu::always_inline]] Number number() {
     Number value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);  // NOLINT(*-stringview-data-usage)
     return value;
   }
 

@@ -133,7 +133,7 @@ FrameRule interpret(const Step& step, uint64_t decoy) {
                                   (very_large && kFixedReturnOffset != 0);
   if (near(cfa_slot, frame_pointer) && kFixedReturnOffset != 0) {
     set_cfa(Cfa::kBehindFramePointer, cfa_slot - frame_pointer);
-  } else if (!returns_from_frame || step.cfa - decoy >= kTag) {
+  } else if (!returns_from_frame || step.cfa - decoy >= kTag) {  // NOLINT(bugprone-branch-clone)
     return {};
   } else if (step.follows_stack_pointer) {
     set_cfa(Cfa::kStackPointer, step.cfa - stack_pointer);

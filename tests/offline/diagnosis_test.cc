@@ -30,7 +30,7 @@ class Script : public Job {
   void drop(uint64_t address) { free(heap_, address); }
 
   // `lines` are those of one layer.
-  void step(uint64_t bytes, int layers, bool trains, std::vector<uint32_t> lines = {kLayer}) {
+  void step(uint64_t bytes, int layers, bool trains, const std::vector<uint32_t>& lines = {kLayer}) {
     std::vector<uint64_t> blocks = {make(kInput, bytes / 64)};
     for (int layer = 0; layer < layers; ++layer) {
       for (const uint32_t line : lines) blocks.push_back(make(line, bytes));

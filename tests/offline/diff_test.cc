@@ -33,6 +33,7 @@ TEST(Diff, FollowsLinesAcrossEditsAndMachines) {
 
   const Diff diff = compare_runs(a, b);
   std::vector<std::tuple<std::string, uint32_t, int64_t>> lines;
+  lines.reserve(diff.lines.size());
   for (const DiffRow& row : diff.lines) lines.emplace_back(row.name, row.a.frame.value_or(Frame()).line, *row.delta());
   EXPECT_THAT(lines, ElementsAre(std::tuple("train.py:10", 0, 5 * kGiB), std::tuple("train.py:20", 11, 2 * kGiB),
                                  std::tuple("train.py:11", 10, 0)));

@@ -55,5 +55,6 @@ int main(int argc, char** argv) {
   if (argc > 3) blocks_per_thread = std::stoull(argv[3]);
   const uint64_t count = argc > 2 ? std::stoull(argv[2]) : 1;
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (uint64_t thread = 0; thread < count; ++thread) threads.emplace_back(train, thread, std::stoull(argv[1]) / count);
 }

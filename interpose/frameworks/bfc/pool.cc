@@ -164,16 +164,11 @@ void Pool::record_refusal(Turns::Turn& turn, const recorder::PoolRequest& reques
   audit(turn);
   follow_regions(request);
   if (!in_step()) return;
-  recorder::Refusal refusal = request.driver_refusal.value_or(recorder::Refusal{});
+  recorder::Refusal refusal = refusal_of(request);
   if (heap_ == 0) choose_heap(request.driver_refusal ? refusal.device : gpu_number_of(allocator_.name), Memory::DEVICE);
   refusal.device = device_;
   refusal.heap = heap_;
-  refusal.requested = request.bytes;
   refusal.growth = std::max(round_up(request.bytes, kGranule), request.bytes);
-  refusal.site = request.caller.site;
-  refusal.tensor = recorder::this_thread().tensor_id(request.bytes);
-  refusal.thread = request.caller.thread;
-  refusal.inside_pool = false;
   refusal.limit = allocator_.limit;
   refusal.harmless = harmless;
   recorder::record_refusal(refusal);

@@ -8,9 +8,10 @@
 #include <mutex>
 
 #include "interpose/frameworks/python_api.h"
-#include "interpose/frameworks/pytorch/request.h"
 #include "recorder/definitions.h"
+#include "recorder/session.h"
 #include "recorder/stacks/peek.h"
+#include "recorder/thread.h"
 #include "trace_format/hash_map.h"
 
 namespace whyoom::interpose::cupy {
@@ -111,7 +112,7 @@ void audit(Object pool, uint16_t heap) {
 void record_failure(Object pool, const recorder::PoolRequest& request) {
   const auto device = Reference(api->call(current_device, nullptr)).number();
   if (!device) return;
-  recorder::Refusal refusal = pytorch::refusal_of(request);
+  recorder::Refusal refusal = refusal_of(request);
   refusal.device = static_cast<int>(*device);
   refusal.heap = pool_heap(refusal.device);
   refusal.lane = request.lane;

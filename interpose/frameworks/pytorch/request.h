@@ -42,7 +42,4 @@ class Request : public recorder::PoolRequest {
   bool served_ = false;
 };
 
-// What a request says about its own refusal, with the driver's last answer if there was one.
-recorder::Refusal refusal_of(const recorder::PoolRequest& request);
-
 }  // namespace whyoom::interpose::pytorch

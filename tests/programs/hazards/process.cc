@@ -40,11 +40,13 @@ int has_children() {
     for (int count = 0; count < 10; ++count) {
       pid_t child = fork();
       if (child == 0) {
-        if ((child = fork()) == 0) _exit(3);
+        child = fork();
+        if (child == 0) _exit(3);
         _exit(WEXITSTATUS(status_of(child)));
       }
       statuses += status_of(child);
-      if ((child = vfork()) == 0) {  // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+      child = vfork();  // NOLINT(bugprone-unsafe-functions): it is the hazard
+      if (child == 0) {
         execvp(name, arguments);
         _exit(1);
       }
