@@ -165,7 +165,8 @@ CallResult BorrowedThread::call(uint64_t function, const std::array<uint64_t, 6>
   check(ptrace(PTRACE_SETSIGMASK, thread_, sizeof all_signals, &all_signals));
   std::optional<CallResult> result;
   while (!result) {
-    if (WSTOPSIG(resume_and_wait(PTRACE_SYSCALL)) == kSystemCallStop) result = registers_->finish_call();
+    int status = resume_and_wait(PTRACE_SYSCALL);
+    if (WSTOPSIG(status) == kSystemCallStop) result = registers_->finish_call();
   }
   // A wait starts again only from the kind of stop that it was found in.
   check(ptrace(PTRACE_INTERRUPT, thread_, 0, 0));

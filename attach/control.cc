@@ -9,6 +9,12 @@
 #include "attach/permission.h"
 #include "trace_format/input_error.h"
 
+// The wheel is built with headers that are older than these.
+#ifndef F_OFD_GETLK
+#define F_OFD_GETLK 36
+#define F_OFD_SETLK 37
+#endif
+
 namespace whyoom::attach {
 namespace {
 

@@ -61,7 +61,7 @@ make_static_prefix() (
     cp "/usr/lib/$(uname -m)-linux-gnu"/lib{protobuf-lite,re2}.a "$STATIC/lib" &&
     cp -rL /usr/include/{google,re2,protozero,CLI,fmt,nlohmann,tsl} "$STATIC/include" &&
     # glibc 2.17's own lacks the numbers of newer notes and machines.
-    grep -vF bits/auxv.h /usr/include/elf.h >"$STATIC/include/elf.h" &&
+    cat /usr/include/elf.h "/usr/include/$(uname -m)-linux-gnu/bits/auxv.h" | grep -vF '<bits/auxv.h>' >"$STATIC/include/elf.h" &&
     header_only_package fmt FMT_HEADER_ONLY && header_only_package nlohmann_json &&
     fetch_libarchive && build_libarchive &&
     # Under a name of its own, so that it never stands in for a libunwind that the job asks for.
