@@ -57,6 +57,7 @@ make_static_prefix() (
   trap 'rm -rf "$work"' EXIT
   mkdir -p "$STATIC"/{lib,include,bundle} && cd "$work" || exit
   cp "$TOOLCHAIN"/lib/lib{dw,elf,z,zstd,lzma,bz2,lz4}.a "$STATIC/lib" &&
+    objcopy --redefine-sym crc32=elf_crc32 "$STATIC/lib/libelf.a" && # zlib has that name too
     cp -rL "$TOOLCHAIN"/include/{elfutils,dwarf.h,gelf.h,libelf.h,z*.h,lz*,bzlib.h,libunwind*.h} "$STATIC/include" &&
     cp "/usr/lib/$(uname -m)-linux-gnu"/lib{protobuf-lite,re2}.a "$STATIC/lib" &&
     cp -rL /usr/include/{google,re2,protozero,CLI,fmt,nlohmann,tsl} "$STATIC/include" &&
