@@ -83,10 +83,8 @@ def main() -> None:
         whyoom = measure(options.whyoom, "report", path, repeats=options.repeats)
     print(f"pickle.load    {python.cpu_seconds:6.2f} s CPU  {python.mebibytes:6.0f} MiB")
     print(f"whyoom report  {whyoom.cpu_seconds:6.2f} s CPU  {whyoom.mebibytes:6.0f} MiB")
-    print(
     speed, memory = python.cpu_seconds / whyoom.cpu_seconds, whyoom.mebibytes / python.mebibytes
     print(f"{speed:.1f} times as fast, in {memory:.0%} of the memory")
-    )
 
 
 if __name__ == "__main__":
