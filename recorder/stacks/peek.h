@@ -8,7 +8,7 @@ namespace whyoom::recorder {
 template <class T = uint64_t>
 [[gnu::no_sanitize_address]] T peek(uint64_t address) {
   T value;
-  __builtin_memcpy(&value, reinterpret_cast<const void*>(address), sizeof(T));
+  __builtin_memcpy(&value, reinterpret_cast<const void*>(address), sizeof value);  // NOLINT(*-sizeof-expression)
   return value;
 }
 
