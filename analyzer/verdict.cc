@@ -133,6 +133,13 @@ bool Judge::other_framework() {
 bool Judge::outside_pool() {
   if (!request_.by_pool || !decisive(outside_bytes())) return false;
   show_shortfall();
+  if (device_.stated && !device_.fragmentation && !stated_.has_reserved()) {
+    return conclude(
+        Cause::kUndetermined,
+        fmt::format(
+            "This process holds {} besides live tensors. The log does not say how much of that is holes in the pool.",
+            of_card(outside_bytes())));
+  }
   std::string summary = fmt::format("This process holds {} outside the framework's pool.", of_card(outside_bytes()));
   if (device_.stated) return conclude(Cause::kOutsideAllocator, summary);
   const LedgerRow* largest = nullptr;

@@ -33,7 +33,10 @@ bool Judge::taken_outside_pool() {
   if (!device_.stated || !request_.by_pool || !device_.ledger.bytes(RowKind::kLiveTensors)) return false;
   std::string taken;
   if (free_is_known()) {
-    if (!decisive(mystery_bytes())) return false;
+    // A message that is cut before the pool's size leaves its holes in there too. The driver's own pool has none.
+    const bool holes_known =
+        stated_.has_reserved() || device_.ledger.bytes(RowKind::kHoles) || request_.call == "cudaMallocAsync";
+    if (!holes_known || !decisive(mystery_bytes())) return false;
     show_shortfall();
     taken = of_card(row(RowKind::kUnexplained));
   } else {

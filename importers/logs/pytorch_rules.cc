@@ -108,7 +108,9 @@ constexpr Rule kPytorchRules[] = {
      [](Findings& findings, const Match& match) { begin(findings).device = match.device(0); }},
     {"Currently allocated:", "{size}",
      [](Findings& findings, const Match& match) {
-       lacking(findings, &Statement::has_allocated).stated.set_allocated(match.bytes(0));
+       Failure& failure = lacking(findings, &Statement::has_allocated);
+       failure.stated.set_allocated(match.bytes(0));
+       failure.call = "cudaMallocAsync";
      }},
     {"Requested:", "{size}",
      [](Findings& findings, const Match& match) {

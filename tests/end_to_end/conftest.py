@@ -15,6 +15,8 @@ FRAMEWORKS = {
     "old_torch": "--matrix",
     "old_tensorflow": "--matrix",
 }
+# These test what is recorded. Other tests plant their causes with the newest PyTorch's settings and sizes.
+EVERY_TORCH = {"test_attach_pools", "test_modules", "test_pytorch", "test_snapshots"}
 
 
 def pytest_addoption(parser):
@@ -28,7 +30,9 @@ def pytest_generate_tests(metafunc):
     for name, level in FRAMEWORKS.items():
         if name in metafunc.fixturenames:
             absent = pytest.param(None, marks=pytest.mark.skip(reason=f"{name} runs under scripts/test {level}"))
-            metafunc.parametrize(name, metafunc.config.getoption(name) or [absent], indirect=True)
+            given = metafunc.config.getoption(name) or [absent]
+            newest_only = name == "torch" and metafunc.module.__name__ not in EVERY_TORCH
+            metafunc.parametrize(name, given[:1] if newest_only else given, indirect=True)
     if "python" in metafunc.fixturenames:
         metafunc.parametrize("python", [sys.executable, *metafunc.config.getoption("python")], indirect=True)
 

@@ -60,8 +60,8 @@ def test_a_log_that_is_cut_anywhere_gives_no_wrong_cause(tmp_path, matrix):
         for _ in range(40 if matrix else 3):
             at = chance.randrange(len(sample.text))
             for text, allowed in (
-                (sample.text[:at], set()),
-                (sample.text[at:], lost_context if name.startswith(("tf", "jax")) else set()),
+                (sample.text[:at], {"capacity"} if name == "tf_could_not_grow" else set()),  # the limit comes last
+                (sample.text[at:], lost_context if name.startswith(("tf", "jax", "torch_plan")) else set()),
             ):
                 result = execute(WHYOOM, "report", "--json", "-", input=text)
                 assert result.returncode in (0, 2), result.stderr
@@ -70,6 +70,12 @@ def test_a_log_that_is_cut_anywhere_gives_no_wrong_cause(tmp_path, matrix):
                     only_warnings = cause == "none" and ("from device" in text or "The caller" in text)
                     assert only_warnings or cause in {sample.cause, "undetermined", *allowed}, (name, text)
                     assert sample.requested is None or requested in (None, sample.requested), (name, text)
+
+
+def test_holes_that_were_cut_off_are_not_blamed_on_others(explain):
+    for name, end in [("torch_fragmentation", "by PyTorch, a"), ("torch_1.0", "free; 6")]:
+        text = SAMPLES[name].text
+        assert explain(text[: text.index(end) + len(end)])["verdict"]["cause"] == "undetermined"
 
 
 def test_what_a_log_cannot_show_is_null(explain):
