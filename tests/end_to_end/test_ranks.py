@@ -1,8 +1,9 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from harness import JOBS, MIB, PROGRAMS, WHYOOM, execute, line_of, machine, record, report, simulator_only
+from harness import JOBS, MIB, WHYOOM, execute, line_of, machine, record, report, simulator_only
 
 pytestmark = simulator_only
 JOB = JOBS / "torch_ranks.py"
@@ -40,9 +41,17 @@ def test_mpirun(tmp_path, torch):
 
 def test_ranks_that_each_have_a_launcher_of_their_own_are_one_run(tmp_path):
     """As under `srun whyoom run`. They all use GPU 0."""
-    one = f'SLURM_PROCID=$rank "{WHYOOM}" run -o traces -- sh -c "sleep 2; exec $0"'
+    one = f'SLURM_PROCID=$rank "{WHYOOM}" run -o traces -- "$0" "$1"'
     script = f"for rank in 0 1 2; do {one} & done; wait"
-    execute(*machine("--gpus", "2", "--memory", "8G"), "bash", "-c", script, PROGRAMS / "runtime_13", cwd=tmp_path)
+    execute(
+        *machine("--gpus", "2", "--memory", "8G"),
+        "bash",
+        "-c",
+        script,
+        sys.executable,
+        JOBS / "meeting.py",
+        cwd=tmp_path,
+    )
     result = report(tmp_path / "traces")
     assert [process["rank"] for process in result["processes"]] == [0, 1, 2]
     (shared,) = result["ranks"]["misplaced"]
