@@ -7,19 +7,24 @@ import subprocess
 import threading
 
 import pytest
-from harness import PROGRAMS, WHYOOM, holder_at, interpreter, machine
+from harness import PROGRAMS, WHYOOM, execute, holder_at, interpreter, machine
 
 HAZARDS = PROGRAMS / "hazards"
-PATIENCE = 1800
+
+
+def end_hung(process):
+    """Prints where each of its threads is, since a hang may not come again."""
+    print(execute("gdb", "-batch", "-p", process.pid, "-ex", "thread apply all backtrace 30").stdout)
+    process.kill()
 
 
 @contextlib.contextmanager
-def started(*command, env=None, **options):
+def started(*command, env=None, patience=300, **options):
     """A process that is ended with the block, or if it hangs."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
     with subprocess.Popen([str(word) for word in command], env=environment, **pipes, **options) as process:
-        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog = threading.Timer(patience, end_hung, [process])
         watchdog.start()
         try:
             yield process
@@ -29,10 +34,10 @@ def started(*command, env=None, **options):
 
 
 @contextlib.contextmanager
-def ready_job(folder, *command, env=None, simulator=()):
+def ready_job(folder, *command, env=None, simulator=(), **options):
     """A job that has said "ready". `env` is for the job alone."""
     settings = [f"{name}={value}" for name, value in (env or {}).items()]
-    with started(*machine(*simulator), "env", *settings, *command, cwd=folder) as job:
+    with started(*machine(*simulator), "env", *settings, *command, cwd=folder, **options) as job:
         assert job.stdout.readline() == "ready\n", job.stderr.read()
         yield job
 

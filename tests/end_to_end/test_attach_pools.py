@@ -39,7 +39,7 @@ def cycle(folder, reader, python, framework, count, env=None):
     """Every cycle borrows a thread, though only the first needs to. Returns the last report."""
     traces, pauses = folder / "traces", []
     simulator = ["--lazy-events"] if framework == "torch" else []  # the others would wait for ever
-    with ready_job(folder, python, JOB, framework, env=env, simulator=simulator) as job:
+    with ready_job(folder, python, JOB, framework, env=env, simulator=simulator, patience=300 + 3 * count) as job:
         for number in range(count):
             for older in traces.glob("*"):
                 older.unlink()

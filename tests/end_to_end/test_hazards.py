@@ -4,6 +4,7 @@ import contextlib
 import glob
 import shutil
 import sys
+import tempfile
 
 import pytest
 from harness import JOBS, LIBRARY, MIB, PROGRAMS, ROOT, execute, holder_at, report, simulator_only
@@ -22,10 +23,13 @@ def run_host(folder, mode, *command, beside=(), env=None, library=LIBRARY):
         "LD_PRELOAD": ":".join(map(str, preload)),
         "WHYOOM_OUTPUT": folder / "traces",
         "WHYOOM_DORMANT": int(mode == "dormant"),
-        "TMPDIR": folder,
         **(env or {}),
     }
-    with ready_job(folder, *command, env=settings) as job:
+    # Not under `folder`: DataLoader workers put a socket there, and hang if its path is over 107 bytes.
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        ready_job(folder, *command, env={"TMPDIR": temporary, **settings}) as job,
+    ):
         late = mode in ("dormant", "attached")
         with attached(job.pid, folder / "traces") if late else contextlib.nullcontext():
             return finish(job)
