@@ -9,6 +9,9 @@
 namespace whyoom::recorder {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMostTurnsMissed = 20;
 constexpr size_t kMaxSpilledRecords = 1 << 18;  // about 50 MiB
 
 }  // namespace
@@ -26,10 +29,15 @@ template <class AddToSpill>
 std::optional<uint64_t> JournalRing::reserve_or_spill(uint64_t slots, const AddToSpill& add) {
   if (const auto sequence = try_reserve(slots)) return sequence;
   const Uncancellable uncancellable;
-  const auto deadline = std::chrono::steady_clock::now() + patience_;
   if (!spilling()) wake_writer();
-  while (!spilling() && std::chrono::steady_clock::now() < deadline) {
+  // Other threads may take all the room that the writer makes, and that is no sign of a writer that is stuck.
+  const Clock::time_point start = Clock::now();
+  Clock::time_point moved = start;
+  for (uint64_t seen = tail(); !spilling();) {
+    const Clock::time_point time = Clock::now();
     if (const auto sequence = try_reserve(slots)) return sequence;
+    if (const uint64_t freed = tail(); std::exchange(seen, freed) != freed) moved = time;
+    if (time - moved >= patience_ || time - start >= kMostTurnsMissed * patience_) break;
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
   const std::lock_guard lock(spill_mutex_);

@@ -13,7 +13,8 @@
 namespace whyoom::recorder {
 
 // The job's side of the journal: any number of producers, and one writer that frees slots.
-// When the ring stays full for `patience`, it closes and producers use a Spill until the writer has caught up.
+// When the ring is full and the writer frees nothing for `patience`, it closes and producers use a Spill until the
+// writer has caught up.
 class JournalRing {
  public:
   // With a spare page, of any size, for show_journal_to_cores().
