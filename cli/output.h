@@ -12,4 +12,6 @@ void print(std::string_view text);
 // What suits the terminal, file or pipe behind `descriptor`.
 TextStyle style_for(int descriptor);
 
+bool takes_escape_codes(int descriptor);
+
 }  // namespace whyoom::cli

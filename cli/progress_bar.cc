@@ -36,10 +36,9 @@ void paint(const std::stop_token& stop, const TextStyle& style) {
 }  // namespace
 
 void start_progress_bar() {
-  const char* terminal = getenv("TERM");
-  const bool dumb = terminal != nullptr && std::string_view(terminal) == "dumb";
   // Only a terminal has a foreground, and a job in its background must not write over the prompt.
-  if (!dumb && tcgetpgrp(STDERR_FILENO) == getpgrp()) painter = std::jthread(paint, style_for(STDERR_FILENO));
+  if (takes_escape_codes(STDERR_FILENO) && tcgetpgrp(STDERR_FILENO) == getpgrp())
+    painter = std::jthread(paint, style_for(STDERR_FILENO));
 }
 
 void stop_progress_bar() { painter = {}; }

@@ -53,10 +53,8 @@ auto urgency(const ProcessNow& now, const DeviceNow& device) {
 
 // Redraws in place on a terminal that can, with as many lines as it holds.
 void show(std::string frame, bool first, bool last) {
-  const char* terminal = getenv("TERM");
   winsize size{};
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || terminal == nullptr || std::string_view(terminal) == "dumb" ||
-      (first && last)) {
+  if (!takes_escape_codes(STDOUT_FILENO) || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || (first && last)) {
     return print(first ? frame : "\n" + frame);
   }
   int lines = 0;
