@@ -106,10 +106,12 @@ class Builder {
   void show_moment(const Replay& state, const Moment& moment, const RefusalAt* refusal) {
     report_.moment_time = moment.time;
     report_.settings = settings_at(moment.time);
+    report_.holders = find_holders(state, catalog_, stacks_, report_.device);
     for (const auto& [ordinal, device] : history_.devices) {
       DeviceReport described = describe_device(state, ordinal, moment, refusal);
       if (ordinal != kHost && catalog_.devices.size() > 1) {
-        described.top_holders = find_holders(state, catalog_, stacks_, ordinal);
+        described.top_holders =
+            ordinal == report_.device ? report_.holders : find_holders(state, catalog_, stacks_, ordinal);
         described.top_holders.resize(std::min(described.top_holders.size(), kHoldersOfEachGpu));
       }
       if (ordinal == kHost) {
@@ -119,7 +121,6 @@ class Builder {
       }
     }
     if (report_.device == kHost && !report_.host) report_.host = describe_device(state, kHost, moment, refusal);
-    report_.holders = find_holders(state, catalog_, stacks_, report_.device);
     report_.shapes = group_by_shape(report_.holders);
     const Position peak = peak_moment().position;
     report_.peak_holders = peak == moment.position
@@ -188,8 +189,8 @@ class Builder {
         if (fatal && ordinal == kHost && card.integrated()) sharer = describe_device(state, gpu, moment, &*fatal);
       }
       report_.verdict = fatal ? judge_failure({*report_.failure, device, holders, settings, has_hidden_pool(catalog_),
-                                               sharer ? &*sharer : nullptr, report_.failure->pageable,
-                                               report_.one_moment, catalog_.process.missed_driver_blocks()})
+                                               sharer ? &*sharer : nullptr, report_.one_moment,
+                                               catalog_.process.missed_driver_blocks()})
                               : judge_no_failure(history_);
       if (options.figures_only) return;
       if (run_.members.size() > 1)

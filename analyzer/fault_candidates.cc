@@ -68,15 +68,17 @@ class Follower {
 };
 
 void follow(const History& history, std::optional<int64_t> second, Follower& follower) {
-  trace::Chunk chunk;
+  TraceChunk chunk;
   for (Position at; at < history.end.position && at.chunk < history.file->chunk_count(); at = {at.chunk + 1, 0}) {
     history.file->read_chunk(at.chunk, chunk);
-    if (chunk.has_checkpoint()) follower.on_checkpoint();
-    for_each_event(chunk.checkpoint(), [&](const Event& event) {
-      follower.on_event(event);
-      return true;
-    });
-    const bool goes_on = for_each_event(chunk.events(), [&](const Event& event) {
+    if (chunk.checkpoint()) {
+      follower.on_checkpoint();
+      chunk.checkpoint()->for_each([&](const Event& event) {
+        follower.on_event(event);
+        return true;
+      });
+    }
+    const bool goes_on = chunk.events().for_each([&](const Event& event) {
       if (at == history.end.position || (second && static_cast<int64_t>(event.time) >= *second + kSecondUs))
         return false;
       ++at.events;

@@ -43,12 +43,12 @@ bool same_run(const TraceEntry& a, const TraceEntry& b) {
 
 // File times do not survive a copy, so the trace's own last time is used.
 uint64_t last_unix_us(const TraceFile& file) {
-  trace::Chunk chunk;
+  TraceChunk chunk;
   uint64_t last = 0;
   for (size_t index = file.chunk_count(); index > 0 && last == 0; --index) {
     file.read_chunk(index - 1, chunk);
     for (const trace::Note& note : chunk.notes()) last = std::max(last, note.time());
-    for_each_event(chunk.events(), [&](const Event& event) {
+    chunk.events().for_each([&](const Event& event) {
       last = std::max(last, event.time);
       return true;
     });

@@ -11,8 +11,6 @@ class Judge {
   Verdict decide() &&;
 
  private:
-  static constexpr uint32_t kOutOfMemory = 2;
-
   // verdict.cc
   bool other_error();
   bool oversized();

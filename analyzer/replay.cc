@@ -65,7 +65,7 @@ uint64_t Replay::apply(const Event& event, Position after) {
   return live;
 }
 
-void Replay::load_checkpoint(const trace::Events& checkpoint, Position position) {
+void Replay::load_checkpoint(const Columns& checkpoint, Position position) {
   table_.clear();
   accounts_.clear();
   backing_changed_ = true;
@@ -73,7 +73,7 @@ void Replay::load_checkpoint(const trace::Events& checkpoint, Position position)
     for (Usage* usage : layers_of(device)) usage->current = {};
   }
   uint64_t time = 0;
-  for_each_event(checkpoint, [&](const Event& event) {
+  checkpoint.for_each([&](const Event& event) {
     count(event);
     time = std::max(time, event.time);
     return true;
@@ -124,12 +124,12 @@ Replay replay_to(const TraceFile& file, const Catalog& catalog, const std::vecto
                  Position position) {
   const auto later = std::ranges::upper_bound(checkpoints, position.chunk);
   Replay replay(catalog);
-  trace::Chunk chunk;
+  TraceChunk chunk;
   Position at{later == checkpoints.begin() ? 0 : *(later - 1), 0};
   for (; at.chunk <= position.chunk && at.chunk < file.chunk_count(); at = {at.chunk + 1, 0}) {
     file.read_chunk(at.chunk, chunk);
-    if (chunk.has_checkpoint()) replay.load_checkpoint(chunk.checkpoint(), at);
-    for_each_event(chunk.events(), [&](const Event& event) {
+    if (chunk.checkpoint()) replay.load_checkpoint(*chunk.checkpoint(), at);
+    chunk.events().for_each([&](const Event& event) {
       if (at == position) return false;
       ++at.events;
       replay.apply(event, at);

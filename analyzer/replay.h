@@ -50,7 +50,7 @@ class Replay {
 
   // Returns what the live blocks of the event's layer and device then ask for.
   uint64_t apply(const Event& event, Position after);
-  void load_checkpoint(const trace::Events& checkpoint, Position position);
+  void load_checkpoint(const Columns& checkpoint, Position position);
   void measure_unbacked();
   // The checkpoint at `position` was taken at `time`, which its blocks do not show.
   void date_peaks(Position position, uint64_t time);

@@ -58,7 +58,7 @@ Scanner::Scanner(History& history, std::optional<uint64_t> time, GrowthWatch* gr
       wanted_time_(time.value_or(kNever)) {}
 
 void Scanner::scan_new_chunks() {
-  trace::Chunk chunk;
+  TraceChunk chunk;
   for (; next_chunk_ < history_.file->chunk_count(); ++next_chunk_) {
     history_.file->read_chunk(next_chunk_, chunk);
     try {
@@ -70,15 +70,15 @@ void Scanner::scan_new_chunks() {
   sum_up();
 }
 
-void Scanner::scan(size_t index, const trace::Chunk& chunk) {
+void Scanner::scan(size_t index, const TraceChunk& chunk) {
   at_ = {index, 0};
-  if (chunk.has_checkpoint()) {
+  if (chunk.checkpoint()) {
     history_.checkpoints.push_back(index);
-    replay_.load_checkpoint(chunk.checkpoint(), at_);
+    replay_.load_checkpoint(*chunk.checkpoint(), at_);
   }
   auto note = chunk.notes().begin();
   const auto notes_end = chunk.notes().end();
-  for_each_event(chunk.events(), [&](const Event& event) {
+  chunk.events().for_each([&](const Event& event) {
     for (; note != notes_end && note->position() <= at_.events; ++note) on_note(*note);
     on_event(event);
     return true;
@@ -179,10 +179,7 @@ void Scanner::on_kept_moment(const trace::KeptMoment& kept, uint64_t time) {
   for (uint64_t repeat = 0; repeat < judged; ++repeat) judge_.on_refusal(last_refusal_);
   removed_refusals_ += kept.repeats() - judged;
   replay_.date_peaks(at_, time);
-  for_each_event(kept.aftermath(), [&](const Event& event) {
-    judge_.on_allocation(event, catalog_.heaps[event.heap]);
-    return true;
-  });
+  for (const Event& event : aftermath_of(kept)) judge_.on_allocation(event, catalog_.heaps[event.heap]);
 }
 
 void Scanner::on_thinned(const trace::Thinned& thinned, uint64_t time) {

@@ -21,7 +21,7 @@ class Scanner {
  private:
   static constexpr uint64_t kNever = ~uint64_t{0};
 
-  void scan(size_t index, const trace::Chunk& chunk);
+  void scan(size_t index, const TraceChunk& chunk);
   void sum_up();
   bool has_its_end() const;
   void advance_to(uint64_t time);

@@ -10,7 +10,7 @@ void seal_trace(const std::filesystem::path& path, const std::optional<JobExit>&
   const TraceFile file(path);
   Catalog catalog;
   bool wrote_own_exit = false;
-  trace::Chunk chunk;
+  TraceChunk chunk;
   for (size_t index = 0; index < file.chunk_count(); ++index) {
     file.read_chunk(index, chunk);
     for (const trace::Note& note : chunk.notes()) {

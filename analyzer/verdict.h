@@ -12,7 +12,6 @@ struct FailureScene {
   const std::map<std::string, std::string>& settings;
   bool pool_hidden;            // a framework's pool is there, but is not followed
   const DeviceReport* sharer;  // for a failure on the host, the integrated GPU that shares its memory
-  bool pageable = false;       // it was ordinary host memory that was refused
   bool one_moment = false;     // the input has no history
   bool missed_blocks = false;  // driver blocks from before an attach count as context
 };

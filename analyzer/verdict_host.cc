@@ -36,7 +36,7 @@ bool Judge::blame_sharer(std::string& summary) const {
 }
 
 bool Judge::cpu_pool() {
-  if (!scene_.pageable) return false;
+  if (!request_.pageable) return false;
   show_host_limits();
   blame(request_.where);
   if (request_.limit == 0 || growth_ <= headroom_)

@@ -2,49 +2,13 @@
 
 #include <zstd.h>
 
-#include <array>
 #include <stdexcept>
 #include <utility>
 
+#include "trace_format/columns.h"
 #include "trace_format/note.h"
 
 namespace whyoom {
-
-std::string encode_columns(std::span<const Event> events) {
-  using wire::Events;
-  constexpr size_t kColumns = Events::thread + 1;
-  const size_t room = events.size() * protozero::max_varint_length;
-  const auto buffer = std::make_unique_for_overwrite<char[]>(kColumns * room);
-  std::array<char*, kColumns> ends{};
-  for (size_t field = 0; field < kColumns; ++field) ends[field] = buffer.get() + field * room;
-  const auto put = [&](uint32_t field, uint64_t value) {
-    ends[field] += protozero::add_varint_to_buffer(ends[field], value);
-  };
-
-  uint64_t time = 0;
-  for (const Event& event : events) {
-    put(Events::kind, static_cast<uint64_t>(event.kind));
-    put(Events::time_delta, protozero::encode_zigzag64(static_cast<int64_t>(event.time - time)));
-    time = event.time;
-    put(Events::heap, event.heap);
-    put(Events::address, event.address);
-    put(Events::site, event.site);
-    if (!has_details(event.kind)) continue;
-    put(Events::requested, event.requested);
-    put(Events::extra, event.size - event.requested);
-    put(Events::tensor, event.tensor);
-    put(Events::lane, event.lane);
-    put(Events::thread, event.thread);
-  }
-
-  std::string message;
-  Fields fields(message);
-  for (uint32_t field = 1; field < kColumns; ++field) {
-    const char* begin = buffer.get() + field * room;
-    if (ends[field] != begin) fields.add_bytes(field, begin, ends[field] - begin);
-  }
-  return message;
-}
 
 std::string trace_preamble() {
   std::string bytes(kTraceMagic);

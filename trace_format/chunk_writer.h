@@ -19,9 +19,6 @@ inline constexpr char kTraceSuffix[] = ".whyoom";
 // The bytes that come before a trace's first chunk.
 std::string trace_preamble();
 
-// An encoded Events.
-std::string encode_columns(std::span<const Event> events);
-
 // Gathers events and notes, and turns them into bytes to append to a trace.
 class ChunkWriter {
  public:

@@ -9,7 +9,8 @@ namespace whyoom {
 using wire::EventKind;
 using wire::Memory;
 
-inline constexpr int kHost = -1;  // in place of a device
+inline constexpr int kHost = -1;             // in place of a device
+inline constexpr uint32_t kOutOfMemory = 2;  // Refusal.error, as CUDA numbers it
 
 // One row of trace.proto's Events. This is also its layout in the journal.
 struct Event {

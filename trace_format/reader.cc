@@ -25,15 +25,6 @@ constexpr char kChunkTag = wire::Trace::chunks << 3 | 2;
 constexpr char kVersionTag = wire::Trace::version << 3;
 constexpr size_t kPreambleBytes = kTraceMagic.size() + 2;
 
-bool columns_agree(const trace::Events& columns) {
-  const int rows = columns.kind_size();
-  const auto detailed =
-      std::ranges::count_if(columns.kind(), [](uint32_t kind) { return has_details(static_cast<EventKind>(kind)); });
-  return columns.time_delta_size() == rows && columns.heap_size() == rows && columns.address_size() == rows &&
-         columns.site_size() == rows && columns.requested_size() == detailed && columns.extra_size() == detailed &&
-         columns.tensor_size() == detailed && columns.lane_size() == detailed && columns.thread_size() == detailed;
-}
-
 struct JournalCopy {
   JournalHeader header;
   std::vector<JournalSlot> ring;
@@ -61,7 +52,6 @@ std::optional<JournalCopy> copy_journal(const fs::path& path, uint64_t id) {
 
 struct TraceFile::Decoder {
   std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context{ZSTD_createDCtx(), ZSTD_freeDCtx};
-  std::string buffer;
 };
 
 TraceFile::TraceFile(const fs::path& path) : TraceFile(path, {nullptr, fclose}) {}
@@ -84,10 +74,10 @@ void TraceFile::load() {
   check_preamble();
   index_frames();
   if (frames_.empty()) return;
-  trace::Chunk first;
+  TraceChunk first;
   read_chunk(0, first);
-  if (first.notes().empty() || !first.notes(0).has_process()) fail("damaged: it does not describe its process");
-  process_ = first.notes(0).process();
+  if (first.notes().empty() || !first.notes()[0].has_process()) fail("damaged: it does not describe its process");
+  process_ = first.notes()[0].process();
   recover_journal();
 }
 
@@ -193,7 +183,7 @@ void TraceFile::append(std::unique_ptr<TraceFile> rest) {
   appended_ = std::move(rest);
 }
 
-void TraceFile::read_chunk(size_t index, trace::Chunk& chunk) const {
+void TraceFile::read_chunk(size_t index, TraceChunk& chunk) const {
   progress::set(index, chunk_count());
   if (appended_ && index >= own_chunks()) return appended_->read_chunk(index - own_chunks(), chunk);
   if (index == frames_.size()) {
@@ -206,21 +196,18 @@ void TraceFile::read_chunk(size_t index, trace::Chunk& chunk) const {
   decode(read_bytes(frame.offset, frame.size), chunk, "the chunk at byte " + std::to_string(frame.offset));
 }
 
-void TraceFile::decode(std::string_view frame, trace::Chunk& chunk, const std::string& where) const {
+void TraceFile::decode(std::string_view frame, TraceChunk& chunk, const std::string& where) const {
   const auto damaged = [&](const std::string& how) { fail("damaged: " + where + " " + how); };
   const uint64_t size = ZSTD_getFrameContentSize(frame.data(), frame.size());
   if (size > kMaxChunkBytes) damaged("is not a zstd frame of at most 1 GiB");
-  std::string& buffer = decoder_->buffer;
+  std::string& buffer = chunk.bytes();
   buffer.resize(size);
   const size_t result = ZSTD_decompressDCtx(decoder_->context.get(), buffer.data(), size, frame.data(), frame.size());
   if (ZSTD_isError(result)) damaged(std::string("cannot be decompressed (") + ZSTD_getErrorName(result) + ")");
-  if (!chunk.ParseFromString(buffer)) damaged("is not a valid message");
-  const auto is_sound = [](const trace::Note& note) {
-    return !note.has_kept_moment() || columns_agree(note.kept_moment().aftermath());
-  };
-  if (!columns_agree(chunk.events()) || !columns_agree(chunk.checkpoint()) ||
-      !std::ranges::all_of(chunk.notes(), is_sound)) {
-    damaged("has columns of unequal length");
+  try {
+    chunk.parse();
+  } catch (const InputError& error) {
+    damaged(error.what());
   }
 }
 
@@ -233,7 +220,7 @@ void TraceFile::recover_journal() {
   }
   // A running job reuses a slot only after writing it out, so the file is indexed again after the copy.
   if (copy) index_frames();
-  trace::Chunk last;
+  TraceChunk last;
   read_chunk(frames_.size() - 1, last);
   journal_end_ = last.journal_end();
   if (!copy) return;

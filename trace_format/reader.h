@@ -5,9 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "trace_format/event.h"
+#include "trace_format/chunk.h"
 #include "trace_format/input_error.h"
-#include "trace_format/trace.pb.h"
 
 namespace whyoom {
 
@@ -29,7 +28,7 @@ class TraceFile {
   const std::filesystem::path& path() const { return path_; }
   const trace::Process& process() const { return process_; }
   size_t chunk_count() const { return own_chunks() + (appended_ ? appended_->chunk_count() : 0); }
-  void read_chunk(size_t index, trace::Chunk& chunk) const;
+  void read_chunk(size_t index, TraceChunk& chunk) const;
 
   Journal journal() const { return journal_; }
 
@@ -60,7 +59,7 @@ class TraceFile {
   void check_preamble();
   void index_frames();
   void check_cut_frame(Frame claimed) const;
-  void decode(std::string_view frame, trace::Chunk& chunk, const std::string& where) const;
+  void decode(std::string_view frame, TraceChunk& chunk, const std::string& where) const;
   void recover_journal();
 
   std::filesystem::path path_;
@@ -76,29 +75,5 @@ class TraceFile {
   uint64_t journal_end_ = 0;
   std::unique_ptr<TraceFile> appended_;
 };
-
-// Calls `on_event(const Event&)` for each row of `columns`, until it returns false.
-template <class OnEvent>
-bool for_each_event(const trace::Events& columns, const OnEvent& on_event) {
-  uint64_t time = 0;
-  for (int row = 0, detail = 0; row < columns.kind_size(); ++row) {
-    time += static_cast<uint64_t>(columns.time_delta(row));
-    Event event{.kind = static_cast<EventKind>(columns.kind(row)),
-                .heap = static_cast<uint16_t>(columns.heap(row)),
-                .site = columns.site(row),
-                .time = time,
-                .address = columns.address(row)};
-    if (has_details(event.kind)) {
-      event.requested = columns.requested(detail);
-      event.size = event.requested + columns.extra(detail);
-      event.tensor = columns.tensor(detail);
-      event.lane = columns.lane(detail);
-      event.thread = columns.thread(detail);
-      ++detail;
-    }
-    if (!on_event(event)) return false;
-  }
-  return true;
-}
 
 }  // namespace whyoom

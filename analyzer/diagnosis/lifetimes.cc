@@ -54,12 +54,12 @@ class Follower {
   }
 
   // Events may be missing before a checkpoint. Blocks that are new in it count as older than the loop.
-  void load(const trace::Events& checkpoint) {
+  void load(const Columns& checkpoint) {
     std::vector<WordMap<Born>> earlier(heaps_.size());
     for (size_t id = 0; id < heaps_.size(); ++id) earlier[id].swap(heaps_[id].blocks);
     for (PlaceLife& life : result_.places) catch_up(life).live = 0;
     live_ = 0;
-    for_each_event(checkpoint, [&](const Event& event) {
+    checkpoint.for_each([&](const Event& event) {
       if (event.kind != EventKind::ALLOC || event.heap >= heaps_.size() || !heaps_[event.heap].followed) return true;
       const auto known = earlier[event.heap].find(event.address);
       const bool same = known != earlier[event.heap].end() && known->second.site == event.site &&
@@ -240,16 +240,16 @@ Lifetimes follow_blocks(const Scene& scene, const Loop* loop, Places& places) {
   const uint64_t last_allocation = to_loop_end ? loop->end : UINT64_MAX;
 
   Follower follower(scene, loop, places);
-  trace::Chunk chunk;
+  TraceChunk chunk;
   bool going = true;
   for (size_t index = 0; going && index <= stop.chunk && index < history.file->chunk_count(); ++index) {
     history.file->read_chunk(index, chunk);
-    if (chunk.has_checkpoint()) follower.load(chunk.checkpoint());
+    if (chunk.checkpoint()) follower.load(*chunk.checkpoint());
     const uint64_t most = index == stop.chunk ? stop.events : UINT64_MAX;
     uint64_t done = 0;
     auto note = chunk.notes().begin();
     const auto notes_end = chunk.notes().end();
-    going = for_each_event(chunk.events(), [&](const Event& event) {
+    going = chunk.events().for_each([&](const Event& event) {
       if (done == most || follower.allocations() == last_allocation) return false;
       for (; note != notes_end && note->position() <= done; ++note) {
         if (note->has_step()) follower.begin_run();

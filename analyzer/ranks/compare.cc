@@ -63,13 +63,13 @@ std::optional<Frame> first_use(const Member& member, int device) {
   const History history = read_history(member.open());
   const Catalog& catalog = *history.catalog;
   uint32_t site = 0;
-  trace::Chunk chunk;
+  TraceChunk chunk;
   for (size_t index = 0; index < history.file->chunk_count() && site == 0; ++index) {
     history.file->read_chunk(index, chunk);
     for (const trace::Note& note : chunk.notes()) {
       if (site == 0 && note.has_context() && note.context().device() == device) site = note.context().site();
     }
-    for_each_event(chunk.events(), [&](const Event& event) {
+    chunk.events().for_each([&](const Event& event) {
       if (site == 0 && catalog.heaps[event.heap].device() == device) site = event.site;
       return site == 0;
     });

@@ -32,11 +32,11 @@ class Surveyor {
     }
   }
 
-  void on_chunk(const trace::Chunk& chunk, Position start) {
+  void on_chunk(const TraceChunk& chunk, Position start) {
     result_.events_before_chunk.push_back(events_);
     itemised_ = start.chunk >= first_itemised_chunk(history_);
-    if (!chunk.has_checkpoint() || !itemised_) return;
-    replay_.load_checkpoint(chunk.checkpoint(), start);
+    if (!chunk.checkpoint() || !itemised_) return;
+    replay_.load_checkpoint(*chunk.checkpoint(), start);
     if (start.chunk == first_itemised_chunk(history_) && history_.thinned) clock_ = history_.thinned->since.time;
     for (Device& device : devices_) {
       for (LineUse& line : device.found.lines) line.bytes = 0;

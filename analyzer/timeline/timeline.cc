@@ -94,9 +94,9 @@ class Measurer {
     if (options.on_still) stills_ = list_stills(source, found);
   }
 
-  void on_chunk(const trace::Chunk& chunk, Position start) {
-    if (chunk.has_checkpoint()) {
-      replay_.load_checkpoint(chunk.checkpoint(), start);
+  void on_chunk(const TraceChunk& chunk, Position start) {
+    if (chunk.checkpoint()) {
+      replay_.load_checkpoint(*chunk.checkpoint(), start);
       for (Device& device : devices_) {
         device.by_line.clear();
         device.by_category = {};

@@ -85,7 +85,7 @@ class BfcModel final : public PoolModel {
     if (best == idle.end()) return 0;
     if (index == kUpper && config_.top_down) best = std::prev(idle.lower_bound({best->size + 1, 0, 0, 0}));
     const Id id = best->id;
-    idle.erase(best);
+    unshelve(id);
     return id;
   }
 

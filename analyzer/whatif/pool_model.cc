@@ -74,7 +74,14 @@ void PoolModel::shelve(Id id) {
   Span& span = spans_[id];
   span.state = State::kFree;
   span.idle_since = clock_;
-  span.entry = shelf(span.shelf).insert({span.size, config_.oldest_first ? span.age : 0, span.address, id}).first;
+  const Entry entry{span.size, config_.oldest_first ? span.age : 0, span.address, id};
+  if (spare_entries_.empty()) {
+    span.entry = shelf(span.shelf).insert(entry).first;
+    return;
+  }
+  spare_entries_.back().value() = entry;
+  span.entry = shelf(span.shelf).insert(std::move(spare_entries_.back())).position;
+  spare_entries_.pop_back();
 }
 
 PoolModel::Id PoolModel::any_span() const {

@@ -68,7 +68,7 @@ class PoolModel {
   Shelf& shelf(uint32_t index);
   const Shelf& shelf(uint32_t index) const;
   void shelve(Id id);
-  void unshelve(Id id) { shelves_[spans_[id].shelf].erase(spans_[id].entry); }
+  void unshelve(Id id) { spare_entries_.push_back(shelves_[spans_[id].shelf].extract(spans_[id].entry)); }
   bool is_whole(Id id) const { return spans_[id].before == 0 && spans_[id].after == 0; }
 
   // 0 if the pool holds nothing.
@@ -103,6 +103,7 @@ class PoolModel {
   Id& span_in(uint32_t slot);
 
   std::vector<Id> idle_ids_;
+  std::vector<Shelf::node_type> spare_entries_;  // spares each step an allocation
   std::vector<Id> by_slot_;
   std::set<uint32_t> waiting_;
   uint64_t allocated_ = 0;

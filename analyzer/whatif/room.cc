@@ -33,7 +33,7 @@ Room::Room(const RecordedPool& pool) : catalog_(*pool.history->catalog), device_
   if (last == nullptr || last->free_bytes >= growth + kDriverSlack) guess_ = device->second.usage.pool.peak.reserved;
 }
 
-void Room::load_checkpoint(const trace::Events& checkpoint) {
+void Room::load_checkpoint(const Columns& checkpoint) {
   driver_.load_checkpoint(checkpoint, {});
   driver_bytes_ = driver_.device(device_).driver.current.reserved;
 }

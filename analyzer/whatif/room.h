@@ -9,7 +9,7 @@ class Room {
  public:
   explicit Room(const RecordedPool& pool);
 
-  void load_checkpoint(const trace::Events& checkpoint);
+  void load_checkpoint(const Columns& checkpoint);
   // An event of another heap.
   void on_event(const Event& event);
 

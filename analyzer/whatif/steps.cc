@@ -28,7 +28,7 @@ class Interpreter {
   StreamFacts run() && {
     const Position end = pool_.failure != nullptr ? pool_.failure->moment.position : history_.end.position;
     const size_t first = history_.thinned ? history_.thinned->since.position.chunk : 0;
-    trace::Chunk chunk;
+    TraceChunk chunk;
     for (size_t index = first; index <= end.chunk && index < history_.file->chunk_count() && wanted_; ++index) {
       history_.file->read_chunk(index, chunk);
       scan(chunk, index, end);
@@ -61,11 +61,11 @@ class Interpreter {
     bool driver_refused = false;
   };
 
-  void scan(const trace::Chunk& chunk, size_t index, Position end) {
-    if (chunk.has_checkpoint() && !begun_) {
-      room_.load_checkpoint(chunk.checkpoint());
+  void scan(const TraceChunk& chunk, size_t index, Position end) {
+    if (chunk.checkpoint() && !begun_) {
+      room_.load_checkpoint(*chunk.checkpoint());
       found_ = {};
-      for_each_event(chunk.checkpoint(), [&](const Event& event) {
+      chunk.checkpoint()->for_each([&](const Event& event) {
         if (event.heap == pool_.heap) found_.apply(event);
         return true;
       });
@@ -79,7 +79,7 @@ class Interpreter {
         if (note->has_refusal()) on_refusal(note->refusal(), {at, note->time()});
       }
     };
-    for_each_event(chunk.events(), [&](const Event& event) {
+    chunk.events().for_each([&](const Event& event) {
       if (at == end) return false;
       read_notes();
       ++at.events;

@@ -138,7 +138,7 @@ class TorchModel final : public PoolModel {
     if (size < config_.max_split ? best->size >= config_.max_split : best->size >= size + config_.unsplit_slack)
       return 0;
     const Id id = best->id;
-    idle.erase(best);
+    unshelve(id);
     return id;
   }
 

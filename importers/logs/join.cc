@@ -22,11 +22,11 @@ struct Base {
   };
 
   explicit Base(const TraceFile& file) {
-    trace::Chunk chunk;
+    TraceChunk chunk;
     for (size_t index = 0; index < file.chunk_count(); ++index) {
       file.read_chunk(index, chunk);
       for (const Note& note : chunk.notes()) add(note);
-      for_each_event(chunk.events(), [&](const Event& event) {
+      chunk.events().for_each([&](const Event& event) {
         last_time = std::max(last_time, event.time);
         return true;
       });

@@ -11,7 +11,6 @@
 namespace whyoom::importers::logs {
 
 // CUresult values.
-inline constexpr uint32_t kOutOfMemory = 2;
 inline constexpr uint32_t kUnknownError = 999;
 
 // Stands for a line's end between two digits. A number that other words must follow may go on across it.

@@ -3,11 +3,7 @@
 #include <algorithm>
 
 namespace whyoom::importers::snapshot {
-namespace {
-
-constexpr uint32_t kOutOfMemory = 2;
-
-}  // namespace
+namespace {}  // namespace
 
 PoolReplay::PoolReplay(const Contents& contents, int device, OpeningState opening, Origins& origins,
                        TraceBuilder& builder)

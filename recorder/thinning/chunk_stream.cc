@@ -2,9 +2,8 @@
 
 #include <zstd.h>
 
-#include <array>
-
 #include "recorder/files.h"
+#include "trace_format/columns.h"
 
 namespace whyoom::recorder {
 namespace {
@@ -13,33 +12,6 @@ constexpr size_t kReadAhead = 256 << 10;
 constexpr uint64_t kMaxChunkBytes = uint64_t{1} << 30;
 
 }  // namespace
-
-void decode_events(std::string_view columns, std::vector<Event>& events) {
-  using wire::Events;
-  std::array<std::string_view, Events::thread + 1> rest;
-  for (uint32_t field = 1; field < rest.size(); ++field) rest[field] = bytes_in(columns, field);
-  const auto next = [&](uint32_t field) {
-    const char* cursor = rest[field].begin();
-    const uint64_t value = protozero::decode_varint(&cursor, rest[field].end());
-    rest[field] = {cursor, rest[field].end()};
-    return value;
-  };
-  events.clear();
-  for (uint64_t time = 0; !rest[Events::kind].empty();) {
-    Event& event = events.emplace_back();
-    event.kind = static_cast<EventKind>(next(Events::kind));
-    event.time = time += protozero::decode_zigzag64(next(Events::time_delta));
-    event.heap = next(Events::heap);
-    event.address = next(Events::address);
-    event.site = next(Events::site);
-    if (!has_details(event.kind)) continue;
-    event.requested = next(Events::requested);
-    event.size = event.requested + next(Events::extra);
-    event.tensor = next(Events::tensor);
-    event.lane = next(Events::lane);
-    event.thread = next(Events::thread);
-  }
-}
 
 ChunkStream::ChunkStream(std::filesystem::path path)
     : path_(std::move(path)), decompressor_(ZSTD_createDCtx(), ZSTD_freeDCtx) {
@@ -75,8 +47,8 @@ const StoredChunk& ChunkStream::read(uint64_t offset) {
   chunk_.journal_end = number_in(message_, wire::Chunk::journal_end);
   const std::string_view checkpoint = bytes_in(message_, wire::Chunk::checkpoint);
   chunk_.has_checkpoint = checkpoint.data() != nullptr;
-  decode_events(checkpoint, chunk_.checkpoint);
-  decode_events(bytes_in(message_, wire::Chunk::events), chunk_.events);
+  Columns(checkpoint).copy_to(chunk_.checkpoint);
+  Columns(bytes_in(message_, wire::Chunk::events)).copy_to(chunk_.events);
   chunk_.notes.clear();
   for_each_in(message_, wire::Chunk::notes, [&](std::string_view note) { chunk_.notes.push_back(parse_note(note)); });
   return chunk_;

@@ -12,9 +12,6 @@ struct ZSTD_DCtx_s;
 
 namespace whyoom::recorder {
 
-// `columns` is an encoded Events.
-void decode_events(std::string_view columns, std::vector<Event>& events);
-
 struct StoredChunk {
   uint64_t offset = 0;
   uint64_t bytes = 0;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "trace_format/chunk_writer.h"
+#include "trace_format/columns.h"
 
 namespace whyoom::recorder {
 namespace {

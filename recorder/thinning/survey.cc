@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "trace_format/columns.h"
+
 namespace whyoom::recorder {
 namespace {
 
@@ -75,7 +77,7 @@ void Survey::on_note(const NoteView& note, Place place) {
 void Survey::on_kept_moment(const NoteView& note, Place place) {
   refusals_.on_repeats(number_in(note.fields, wire::KeptMoment::repeats));
   std::vector<Event> aftermath;
-  decode_events(bytes_in(note.fields, wire::KeptMoment::aftermath), aftermath);
+  Columns(bytes_in(note.fields, wire::KeptMoment::aftermath)).copy_to(aftermath);
   for (const Event& event : aftermath) refusals_.on_allocation(event, place, usage_.heap(event.heap));
   for (auto& [key, gauge] : usage_.gauges()) {
     if (gauge.peak.place == Place{place.chunk, 0, 0}) gauge.peak.time = note.time;

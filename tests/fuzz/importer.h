@@ -14,7 +14,7 @@ int run_importer(const uint8_t* data, size_t size, bool (*recognises)(std::strin
   try {
     importers::ByteStream input(file.path());
     const std::unique_ptr<TraceFile> trace = import(input);
-    trace::Chunk chunk;
+    TraceChunk chunk;
     for (size_t index = 0; index < trace->chunk_count(); ++index) trace->read_chunk(index, chunk);
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the right answer to bad input
   }

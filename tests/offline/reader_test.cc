@@ -19,10 +19,10 @@ using testing::ThrowsMessage;
 
 std::vector<Event> read_events(const TraceFile& file) {
   std::vector<Event> events;
-  trace::Chunk chunk;
+  TraceChunk chunk;
   for (size_t index = 0; index < file.chunk_count(); ++index) {
     file.read_chunk(index, chunk);
-    for_each_event(chunk.events(), [&](const Event& event) {
+    chunk.events().for_each([&](const Event& event) {
       events.push_back(event);
       return true;
     });

@@ -157,10 +157,10 @@ TEST_F(Thinning, TheTimelineBoundsEveryRemovedEvent) {
   std::vector<std::pair<uint64_t, uint64_t>> expected{{0, 0}};
   HeapState pool;
   uint64_t seen = 0;
-  trace::Chunk chunk;
+  TraceChunk chunk;
   for (size_t index = 0; index < whole.file->chunk_count(); ++index) {
     whole.file->read_chunk(index, chunk);
-    for_each_event(chunk.events(), [&](const Event& event) {
+    chunk.events().for_each([&](const Event& event) {
       if (seen++ >= bounded.thinned->events) return false;
       const uint64_t before = pool.totals().requested;
       expected.resize(event.time / bounded.thinned->interval_us + 1, {before, before});

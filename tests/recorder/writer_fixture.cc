@@ -9,9 +9,9 @@ Recorder::Recorder(uint64_t slots, std::chrono::milliseconds patience, uint64_t 
     : journal_(map_new_file(journal_path(), JournalRing::bytes_for(slots)), {JournalRing::bytes_for(slots)}),
       ring(journal_.get(), slots, Job::kJournalId, patience),
       writer(ring, journal_path()) {
-  trace::Chunk definitions;
+  TraceChunk definitions;
   TraceFile(ScratchFile(Job().bytes()).path()).read_chunk(0, definitions);
-  for (trace::Note& note : *definitions.mutable_notes()) {
+  for (trace::Note note : definitions.notes()) {
     note.set_time(0);
     if (!note.has_process()) {
       ring.append_note(note.SerializeAsString(), NoteKind::kDefinition);

@@ -37,10 +37,10 @@ class Changes {
  public:
   Changes(const History& history, const ChangeVisitor& visitor) : visitor_(visitor), replay_(*history.catalog) {}
 
-  void on_chunk(const trace::Chunk& chunk, Position start) {
-    if (!chunk.has_checkpoint()) return;
+  void on_chunk(const TraceChunk& chunk, Position start) {
+    if (!chunk.checkpoint()) return;
     LiveTable wanted;
-    for_each_event(chunk.checkpoint(), [&](const Event& event) {
+    chunk.checkpoint()->for_each([&](const Event& event) {
       wanted[event.heap].apply(event);
       return true;
     });
