@@ -32,7 +32,7 @@ struct PoolRequest {
   // The same for a pool that learns its device only from the driver. `grown_heap` is the last answer.
   uint16_t (*device_segment_heap)(int device) = nullptr;
   uint16_t grown_heap = 0;
-  uint32_t lane = 0;  // of those segments
+  uint32_t lane = 0;  // of those segments, or the private one that PyTorch has chosen
   std::optional<Refusal> driver_refusal;
   bool refusal_recorded = false;
 };

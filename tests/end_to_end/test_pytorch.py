@@ -74,8 +74,7 @@ def test_totals_equal_memory_stats(tmp_path, torch, settings):
             segment = by_address[view["address"]]
             assert (view["bytes"], view["hole_bytes"]) == (segment["total_size"], sum(holes([segment])))
             assert view["stream"] == segment["stream"]
-            if tuple(map(int, result["frameworks"][0]["version"].split(".")[:2])) >= (2, 8):
-                assert view["pool"] == segment["segment_pool_id"]
+            assert view["pool"] == segment["segment_pool_id"]
     assert ledger(result["devices"][0])["frees waiting on a stream"] > 0
 
 

@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "interpose/frameworks/pytorch/hooks.h"
+#include "interpose/frameworks/pytorch/lanes.h"
 #include "recorder/definitions.h"
-#include "recorder/thread.h"
 #include "recorder/uncancellable.h"
 
 namespace whyoom::interpose::pytorch {
@@ -136,8 +136,7 @@ struct SnapshotReader::Snapshot {
   char rest[4096];
 };
 
-bool SnapshotReader::bind(const LoadedLibrary& c10_cuda, const VirtualTable& table, bool name_pools) {
-  name_pools_ = name_pools;
+bool SnapshotReader::bind(const LoadedLibrary& c10_cuda, const VirtualTable& table) {
   // 2.2 has no destructor for the whole, whose first member is all that is large.
   for (const char* name : {"12SnapshotInfoD", "11SegmentInfoESaIS3_EED"}) {
     for (const auto& [function, symbol] : c10_cuda.functions_containing(name)) {
@@ -169,8 +168,7 @@ std::optional<std::vector<DeviceBaseline>> SnapshotReader::record_snapshot(void*
         growth.emplace_back(Event{.kind = start->expandable ? EventKind::SEGMENT_MAP : EventKind::SEGMENT_ALLOC,
                                   .heap = recorder::heap_id(start->device, Memory::DEVICE, kFramework),
                                   .site = recorder::before_attach_site(),
-                                  .lane = recorder::this_thread().lane_id(start->stream, name_pools_ ? end->pool[0] : 0,
-                                                                          name_pools_ ? end->pool[1] : 0),
+                                  .lane = adopt_lane(start->address, start->size, start->stream, end->pool),
                                   .address = start->address,
                                   .requested = start->size,
                                   .size = start->size}));

@@ -42,7 +42,7 @@ struct DeviceBaseline {
 
 class SnapshotReader {
  public:
-  bool bind(const LoadedLibrary& c10_cuda, const VirtualTable& table, bool name_pools);
+  bool bind(const LoadedLibrary& c10_cuda, const VirtualTable& table);
   // Records every segment and live block, and returns their sums by device. Nothing if its layout is not known.
   std::optional<std::vector<DeviceBaseline>> record_snapshot(void* allocator) const;
 
@@ -51,7 +51,6 @@ class SnapshotReader {
 
   Snapshot (*take_)(void*, uint64_t, uint64_t, bool) = nullptr;
   void (*destroy_)(Snapshot*) = nullptr;
-  bool name_pools_ = false;
 };
 
 }  // namespace whyoom::interpose::pytorch

@@ -9,6 +9,7 @@
 
 #include "interpose/frameworks/pytorch/baseline.h"
 #include "interpose/frameworks/pytorch/hooks.h"
+#include "interpose/frameworks/pytorch/lanes.h"
 #include "interpose/frameworks/pytorch/request.h"
 #include "recorder/definitions.h"
 #include "recorder/devices.h"
@@ -25,27 +26,6 @@ using recorder::thread_slots;
 constexpr char kReport[] = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 constexpr uint64_t kMiB = 1 << 20;
 
-struct TraceEntry {
-  enum Action : int32_t {
-    kAlloc,
-    kFreeRequested,
-    kFreeCompleted,
-    kSegmentAlloc,
-    kSegmentFree,
-    kSegmentMap,
-    kSegmentUnmap,
-    kSnapshot,
-    kOom
-  };
-  Action action;
-  int8_t device;
-  uint64_t address;
-  void* context[2];
-  uint64_t stream;
-  uint64_t size;
-  uint64_t pool[2];  // from 2.8
-};
-
 // Guarded by PyTorch's lock for the device.
 struct alignas(64) DevicePool {
   uint16_t heap = 0;
@@ -59,7 +39,6 @@ struct alignas(64) DevicePool {
 };
 
 constinit std::array<DevicePool, 128> pools{};
-constinit bool entries_name_pools = false;
 
 enum class Stage { kNotFollowed, kHooked, kTracked };
 constinit std::atomic<Stage> stage{Stage::kNotFollowed};
@@ -92,11 +71,6 @@ uint64_t limit_of(int device) {
 uint64_t segment_size_for(uint64_t rounded) {
   if (rounded <= kMiB) return 2 * kMiB;
   return rounded < 10 * kMiB ? 20 * kMiB : round_up(rounded, 2 * kMiB);
-}
-
-uint32_t lane_of(const TraceEntry& entry) {
-  return entries_name_pools ? this_thread().lane_id(entry.stream, entry.pool[0], entry.pool[1])
-                            : this_thread().lane_id(entry.stream, 0, 0);
 }
 
 // A graph's checkpoint restores blocks with no request.
@@ -299,17 +273,15 @@ std::string hook_native(const LoadedLibrary& c10_cuda, const VirtualTable& table
   if (!table.bind(real.attach_tracker, "27attachAllocatorTraceTrackerESt8function"))
     return "versions before 2.2 have no tracker";
   table.bind(real.get_fraction, "17getMemoryFractionE");
-  // The release that added this function also put the pool into trace entries.
-  entries_name_pools =
-      LoadedLibrary("libtorch_cpu.so").symbol<void*>("_ZN2at16getHostAllocatorEN3c1010DeviceTypeE") != nullptr;
   if (recorder::baseline_number() != 0 &&
-      !(table.bind(real.initialised, "11initializedEv") && snapshot_reader.bind(c10_cuda, table, entries_name_pools))) {
+      !(table.bind(real.initialised, "11initializedEv") && snapshot_reader.bind(c10_cuda, table))) {
     return kUnknownSnapshot;
   }
   if (!c10_cuda.redirect_import(kReport, on_report, real.report) || !redirect_slot(init, on_init, real.init)) {
     return "its allocator could not be hooked";
   }
   hook_requests(table);
+  hook_lanes(table);
   stage = Stage::kHooked;
   return {};
 }
