@@ -7,6 +7,7 @@
 
 #include "recorder/control_page.h"
 #include "recorder/session.h"
+#include "recorder/signals.h"
 #include "recorder/traces.h"
 
 namespace whyoom::recorder {

@@ -9,6 +9,7 @@
 #include "recorder/host_memory.h"
 #include "recorder/nvml.h"
 #include "recorder/session.h"
+#include "recorder/signals.h"
 #include "recorder/trace_writer.h"
 #include "recorder/uncancellable.h"
 

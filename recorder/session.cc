@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <climits>
-#include <csignal>
 #include <cstring>
 #include <future>
 #include <random>
@@ -16,6 +15,7 @@
 #include "recorder/files.h"
 #include "recorder/nvml.h"
 #include "recorder/process.h"
+#include "recorder/signals.h"
 #include "recorder/stacks/frame_rule.h"
 #include "recorder/stacks/native_memo.h"
 #include "recorder/stacks/python_runtime.h"
@@ -72,23 +72,6 @@ constinit std::mutex start_mutex;
 constinit std::vector<std::string>* early_notes = nullptr;  // under start_mutex
 constinit char launch_directory[PATH_MAX] = {};
 constinit uint64_t launch_time = 0;
-
-void print_line(const char* reason) {
-  char line[PATH_MAX + 256];
-  const int length = snprintf(line, sizeof line, "whyoom: %.4096s; the job runs on unrecorded\n", reason);
-  // A closed pipe or a file at its size limit must not signal the job.
-  sigset_t signals;
-  sigset_t before;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGPIPE);
-  sigaddset(&signals, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &signals, &before);
-  const timespec no_wait{};
-  if (write(STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
-    sigtimedwait(&signals, nullptr, &no_wait);
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-}
 
 // Any thread may have stopped the recording meanwhile.
 void change_state(State from, State to) { state.compare_exchange_strong(from, to); }
@@ -318,7 +301,7 @@ void stop_recording(const char* reason) {
     session->page->status.publish(ControlPage::kStopped);
     session->page->magic = kControlMagic;
   }
-  print_line(reason);
+  print_stop_line(reason);
 }
 
 uint64_t now() {
@@ -372,22 +355,6 @@ void note_teardown(std::span<const std::string> exception_types) {
   observe(wire::Note::teardown, [&](Fields& teardown) {
     for (const std::string& type : exception_types) teardown.add_text(wire::Teardown::exception, type);
   });
-}
-
-void start_background_thread(const char* name, std::function<void()> work) {
-  struct AllBlocked {
-    sigset_t before{};
-    AllBlocked() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~AllBlocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-  } const blocked;
-  std::thread([name, work = std::move(work)] {
-    pthread_setname_np(pthread_self(), name);
-    work();
-  }).detach();
 }
 
 }  // namespace whyoom::recorder

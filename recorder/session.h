@@ -117,7 +117,4 @@ void observe(uint32_t body, const Fill& fill) {
 // The first call counts.
 void note_teardown(std::span<const std::string> exception_types);
 
-// A detached thread that receives none of the job's signals.
-void start_background_thread(const char* name, std::function<void()> work);
-
 }  // namespace whyoom::recorder
