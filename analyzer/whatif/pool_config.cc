@@ -63,7 +63,7 @@ void set_divisions(PoolConfig& config, const SettingWord& word) {
   for (const auto& [boundary, text] : split_settings(word.value.substr(1, word.value.size() - 2))) {
     const uint64_t count = power_of_two(word, text);
     if (boundary == ">") {
-      std::fill(divisions.begin() + last.value_or(0) + 1, divisions.end(), count);
+      std::fill(divisions.begin() + last.value_or(0) + !config.release.above_includes_last, divisions.end(), count);
       continue;
     }
     const size_t index = std::min<size_t>(std::countr_zero(power_of_two(word, boundary)), divisions.size() - 1);
@@ -193,7 +193,7 @@ void clear_setting(PoolConfig& config, std::string_view key) {
 }
 
 void clear_settings(PoolConfig& config) {
-  config = {.card_bytes = config.card_bytes, .limit = config.limit, .oldest_first = config.oldest_first};
+  config = {.card_bytes = config.card_bytes, .limit = config.limit, .release = config.release};
 }
 
 }  // namespace whyoom

@@ -14,6 +14,14 @@ inline constexpr uint64_t kUnlimited = uint64_t{1} << 62;
 
 enum class PoolFamily { kTorch, kBfc };
 
+// Where PyTorch's releases differ.
+struct TorchRelease {
+  bool oldest_first = false;             // of equal free blocks, the oldest segment's; else the lowest
+  bool one_division_is_exact = false;    // such a request is not even rounded to 512 bytes
+  bool private_pools_are_fixed = false;  // their segments are never expandable
+  bool above_includes_last = false;      // in a list of divisions, ">" overrides the entry before it
+};
+
 struct PoolConfig {
   PoolFamily family = PoolFamily::kTorch;
   uint64_t card_bytes = 0;  // 0: unknown
@@ -26,7 +34,7 @@ struct PoolConfig {
   uint64_t large_segment = 20 * kMiB;
   double collection_threshold = 0;
   std::array<uint64_t, 16> divisions{};  // for sizes from 1 MiB, 2 MiB, 4 MiB, ...
-  bool oldest_first = false;             // of equal free blocks, the oldest segment's; else the lowest
+  TorchRelease release;
 
   // BFC
   bool grows = false;

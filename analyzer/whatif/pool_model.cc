@@ -74,7 +74,7 @@ void PoolModel::shelve(Id id) {
   Span& span = spans_[id];
   span.state = State::kFree;
   span.idle_since = clock_;
-  const Entry entry{span.size, config_.oldest_first ? span.age : 0, span.address, id};
+  const Entry entry{span.size, config_.release.oldest_first ? span.age : 0, span.address, id};
   if (spare_entries_.empty()) {
     span.entry = shelf(span.shelf).insert(entry).first;
     return;

@@ -13,7 +13,10 @@ namespace {
 
 constexpr char kCudaVariable[] = "PYTORCH_CUDA_ALLOC_CONF";
 constexpr char kGeneralVariable[] = "PYTORCH_ALLOC_CONF";
-constexpr Version kReadsGeneralVariable{2, 9};
+constexpr Version kRoundsOneDivision{2, 4};
+constexpr Version kExpandsPrivatePools{2, 5};
+constexpr Version kReadsGeneralVariable{2, 10};  // 2.9 recommends it, but its CUDA allocator ignores it
+constexpr Version kKeepsLastDivision{2, 10};
 constexpr Version kPrefersOldestSegment{2, 12};
 constexpr Version kTensorFlowRoundsRegions{2, 22};
 constexpr Version kJaxPartitions{0, 11};
@@ -148,7 +151,12 @@ PoolConfig RecordedPool::config(uint64_t time) const {
   if (card != history->catalog->devices.end()) config.card_bytes = card->second.total_bytes();
   const trace::PoolPolicy* stated = policy(time);
   if (framework == "pytorch") {
-    config.oldest_first = version && *version >= kPrefersOldestSegment;
+    if (version) {
+      config.release = {.oldest_first = *version >= kPrefersOldestSegment,
+                        .one_division_is_exact = *version < kRoundsOneDivision,
+                        .private_pools_are_fixed = *version < kExpandsPrivatePools,
+                        .above_includes_last = *version < kKeepsLastDivision};
+    }
     const TorchSettings settings = torch_settings(time);
     apply_recorded_settings(config, settings.in_variable);
     for (const std::string& text : settings.calls) apply_recorded_settings(config, text);

@@ -105,6 +105,7 @@ class TorchModel final : public PoolModel {
     if (bytes <= kBlockGrain) return kBlockGrain;
     const size_t range = std::bit_width(bytes / (2 * kMiB));
     const uint64_t divisions = config_.divisions[std::min(range, config_.divisions.size() - 1)];
+    if (divisions == 1 && config_.release.one_division_is_exact) return bytes;
     return round_up(
         bytes, divisions > 1 && bytes / kBlockGrain >= divisions ? std::bit_floor(bytes) / divisions : kBlockGrain);
   }
@@ -153,7 +154,8 @@ class TorchModel final : public PoolModel {
                              : size < kSharesSegmentBelow ? config_.large_segment
                                                           : round_up(size, kSmallSegment);
     if (reserved_ + segment > config_.limit) return 0;
-    if (config_.expandable) return expand(index, size, step, room);
+    if (config_.expandable && !(is_private(index) && config_.release.private_pools_are_fixed))
+      return expand(index, size, step, room);
     return reserved_ + segment <= room ? new_segment(step.answer.segment, segment, index) : 0;
   }
 

@@ -110,9 +110,13 @@ def test_fixes_in_code_do_what_was_predicted(tmp_path, torch):
 )
 def test_fixes_in_the_environment_do_what_was_predicted(tmp_path, torch, job, variable, settings, advised):
     environment = {variable: settings} if variable else {}
+    installed = execute(torch, "-c", "from importlib.metadata import version; print(version('torch'))").stdout
+    version = tuple(map(int, installed.split(".")[:2]))
+    if settings.startswith("per_process") and version < (2, 10):
+        pytest.skip("this PyTorch takes no memory fraction from the environment")
     fix = run_all(tmp_path / "before", torch, job, env=environment)[job].fix
     assert advised in fix["text"]
-    assert list(fix["environment"]) == [variable or "PYTORCH_CUDA_ALLOC_CONF"]
+    assert list(fix["environment"]) == [variable if variable and version >= (2, 10) else "PYTORCH_CUDA_ALLOC_CONF"]
     names = [job, *(f"{job}:{fix['replay']['spare_bytes'] + more}" for more in (0, 64 * MIB))]
     after = run_all(tmp_path / "after", torch, *names, env={**environment, **fix["environment"]})
     assert [run.failed for run in after.values()] == [False, False, True]
@@ -222,6 +226,24 @@ def test_jaxs_preallocation_is_predicted_both_ways(tmp_path, jax):
 )
 def test_tensorflows_fixes_do_what_was_predicted(tmp_path, tensorflow, arguments, env, advised):
     check_bfc_fix(tmp_path, tensorflow, "tensorflow", *arguments, env=env, advised=advised)
+
+
+def check_drivers_pool(folder, python, framework, advised):
+    fixes = run_bfc(folder / "before", python, framework, "holes", status=1).report()["remedies"]["fixes"]
+    (fix,) = (fix for fix in fixes if advised in fix["text"])
+    after = run_bfc(folder / "after", python, framework, "holes", env=fix["environment"])
+    assert after.report()["verdict"]["cause"] == "none"
+
+
+@simulator_only
+@pytest.mark.matrix
+def test_the_drivers_pool_joins_tensorflows_holes(tmp_path, tensorflow):
+    check_drivers_pool(tmp_path, tensorflow, "tensorflow", "TF_GPU_ALLOCATOR=cuda_malloc_async")
+
+
+@simulator_only
+def test_the_drivers_pool_joins_jaxs_holes(tmp_path, jax):
+    check_drivers_pool(tmp_path, jax, "jax", "XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async")
 
 
 @simulator_only

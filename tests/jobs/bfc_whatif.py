@@ -44,6 +44,13 @@ def split_regions():
     return [raw(size * MIB) for size in (130, 130, 130, 230)]
 
 
+def holes():
+    """No setting of BFC's helps: every other block stays."""
+    blocks = [raw(32 * MIB) for _ in range(20)]
+    del blocks[::2]
+    return raw(340 * MIB)
+
+
 def starved():
     raw(MIB)
     pointer = ctypes.c_void_p()
