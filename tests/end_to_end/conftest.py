@@ -15,8 +15,8 @@ FRAMEWORKS = {
     "old_torch": "--matrix",
     "old_tensorflow": "--matrix",
 }
-# These test what is recorded. Other tests plant their causes with the newest PyTorch's settings and sizes.
-EVERY_TORCH = {"test_attach_pools", "test_modules", "test_pytorch", "test_snapshots"}
+# These test what differs between versions. The others need some PyTorch, and take the newest.
+EVERY_TORCH = {"test_attach_pools", "test_diagnosis", "test_modules", "test_pytorch", "test_snapshots", "test_whatif"}
 
 
 def pytest_addoption(parser):

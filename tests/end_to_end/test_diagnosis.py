@@ -33,7 +33,7 @@ TORCH_CAUSES = {
     "activations": Planted("capacity", "activations", "widest", fix="checkpoint("),
     "model_state": Planted("capacity", "model_state", fix="fully_shard"),
     "fragmentation": Planted("fragmentation", None, finding="fragmentation"),
-    "leak": Planted("capacity", "leak", "leaks", step=54, fix=".cpu()"),
+    "leak": Planted("capacity", "leak", "leaks", fix=".cpu()"),
     "reference_cycle": Planted("capacity", "reference_cycle", "cycles", fix="gc.collect"),
     "outlier_batch": Planted("capacity", "outlier_batch", step=7, fix="Cap the length"),
     "evaluation_spike": Planted("capacity", "evaluation_spike", "widest", fix="smaller batch"),
@@ -48,6 +48,7 @@ TORCH_CAUSES = {
     "leak_every_third_step": Planted("fragmentation", "leak", "leaks"),
     "leak_in_inference": Planted("capacity", "leak", "head"),
     "leak_by_concatenation": Planted("fragmentation", "leak", "joins", fix="join them once"),
+    "leak_after_clearing": Planted("capacity", "leak", "leaks", fix="gc.collect"),
     "leak_so_far": Planted("none", "leak", "leaks"),
     "growing_cache": Planted("capacity", "growing_cache", fix="fewer tokens"),
     "checkpoint_spike": Planted("capacity", "checkpoint_spike", "copies", step=5),
@@ -167,12 +168,19 @@ def test_jax_jobs(tmp_path, jax):
 
 
 @simulator_only
+def test_the_failed_step_is_the_one_that_the_job_counted(torch_report):
+    result = torch_report("leak")
+    finished = Path(result["process"]["trace"]).parents[1] / "finished_steps"
+    assert result["diagnosis"]["failed_step"] == int(finished.read_text()) + 1
+
+
+@simulator_only
 def test_a_short_run_foretells_the_step_that_fails(torch_report):
     short, full = torch_report("leak_so_far")["diagnosis"], torch_report("leak")["diagnosis"]
     assert short["growth"]["bytes_per_step"] == full["growth"]["bytes_per_step"] == 16 * MIB
     # The forecast leaves out holes, so it is the latest that the failure can come.
     foretold = short["step_count"] + short["growth"]["steps_left"] + 1
-    assert full["failed_step"] <= foretold <= full["failed_step"] + 2
+    assert full["failed_step"] <= foretold <= full["failed_step"] * 1.1
 
 
 @simulator_only

@@ -11,6 +11,7 @@ import gc
 import os
 import random
 import sys
+from pathlib import Path
 
 import torch
 import torch._dynamo  # every optimizer imports it, which is slow
@@ -185,7 +186,10 @@ def fragmentation():
 
 
 def leak():
-    train(steady(200), after=keep_probabilities)
+    try:
+        train(steady(200), after=keep_probabilities)
+    finally:
+        Path("finished_steps").write_text(str(len(kept)))
 
 
 def reference_cycle():
@@ -199,10 +203,10 @@ def reference_cycle():
             # A process that has grown holds so many objects that the collector seldom runs.
             gc.set_threshold(1_000_000)
 
-    # Each step makes a few objects that stay, so that the collector's turn comes at varying points.
-    model = build()
+    # Each step makes some objects that stay, so that the collector's turn comes at varying points.
+    model, counts = build(), random.Random(1)
     for module in model.modules():
-        module.register_forward_hook(lambda *_: kept.extend([] for _ in range(5)))
+        module.register_forward_hook(lambda *_: kept.extend([] for _ in range(counts.choice([0, 0, 0, 60]))))
     train(steady(200), model, log)
 
 
@@ -285,6 +289,13 @@ def leak_by_concatenation():
         kept[:] = [torch.cat([*kept, logits.detach()])]  # joins
 
     train(steady(200), after=join)
+
+
+def leak_after_clearing():
+    def keep(step, logits):
+        kept.clear() if step in (10, 20) else keep_probabilities(step, logits)
+
+    train(steady(200), after=keep)
 
 
 def leak_so_far():

@@ -15,6 +15,7 @@ struct Growing {
   uint64_t since = 0;
   uint64_t births = 0;
   bool replaced = false;
+  bool was_cleared = false;
 };
 
 using Source = std::pair<uint32_t, bool>;  // a place, and whether its blocks are main ones
@@ -33,7 +34,8 @@ std::optional<Growing> find_kept(const Case& job, const PlaceLife& life, const s
   // A queue gives its old blocks back. So does a list that is cleared, which is a leak only if it fails before that.
   const bool gives_back = life.released * 4 > kept;
   if (gives_back && (!job.failed() || life.last_release_step > oldest + 1)) return std::nullopt;
-  return Growing{static_cast<double>(kept) / static_cast<double>(newest - oldest), oldest, births.size()};
+  return Growing{static_cast<double>(kept) / static_cast<double>(newest - oldest), oldest, births.size(), false,
+                 gives_back};
 }
 
 std::optional<Growing> find_replaced(const Case& job, const PlaceLife& life) {
@@ -168,6 +170,13 @@ Result leak(const Case& job) {
     finding.evidence.push_back(fmt::format("Each step's forward pass is kept as far as {}.", end.name));
   }
   advise(job, blame, growing, whole_graph, models, finding);
+  // A collector that always runs at one point of the step cannot be told from a list that the script clears.
+  if (growing.was_cleared && !job.framework().empty()) {
+    finding.evidence.push_back(
+        fmt::format("Earlier ones were freed, most recently in step {}.", job.life(blame.largest).last_release_step));
+    job.advise(finding, {.any = "If the script does not drop them itself, a reference cycle holds them: call "
+                                "gc.collect() after each step."});
+  }
   // Earlier steps fitted, so even a small leak is what made the difference, provided that it covers what was missing.
   const bool decisive = !job.failed() || blame.bytes >= job.shortfall() || at_least(blame.bytes, 20, whole);
   return Suspect{finding, decisive ? Weight::kChange : Weight::kAside, std::nullopt,
