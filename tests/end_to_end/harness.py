@@ -17,6 +17,8 @@ PROGRAMS = BUILD / "programs"
 JOBS = ROOT / "tests" / "jobs"
 HARDWARE = bool(os.environ.get("WHYOOM_TEST_HARDWARE"))
 MIB = 1 << 20
+# A real card's use is sampled, and moves without a call that could be recorded.
+SAMPLING_ERROR = 64 * MIB if HARDWARE else 0
 
 simulator_only = pytest.mark.skipif(HARDWARE, reason="needs the simulator's ledger, limits or exact behaviour")
 hardware_only = pytest.mark.skipif(not HARDWARE, reason="the simulator cannot run this; scripts/gpu-check does")
@@ -29,7 +31,10 @@ def execute(*command, env=None, **options):
 
 
 def machine(*simulator_options):
-    return [] if HARDWARE else [ROOT / "scripts" / "sim", *simulator_options, "--"]
+    if not HARDWARE:
+        return [ROOT / "scripts" / "sim", *simulator_options, "--"]
+    # `gpu-check --simulate` has one simulator for all jobs, and only some of them can live with this option.
+    return ["env", "SIM_LAZY_EVENTS=1"] if "--lazy-events" in simulator_options else []
 
 
 def report(*arguments):

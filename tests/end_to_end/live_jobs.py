@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -14,8 +15,11 @@ HAZARDS = PROGRAMS / "hazards"
 
 def end_hung(process):
     """Prints where each of its threads is, since a hang may not come again."""
-    print(execute("gdb", "-batch", "-p", process.pid, "-ex", "thread apply all backtrace 30").stdout)
-    process.kill()
+    try:
+        if debugger := shutil.which("gdb") or shutil.which("cuda-gdb"):
+            print(execute(debugger, "-batch", "-p", process.pid, "-ex", "thread apply all backtrace 30").stdout)
+    finally:
+        process.kill()
 
 
 @contextlib.contextmanager

@@ -1,14 +1,14 @@
 """Attaching to real frameworks while they are busy."""
 
+import functools
 import json
 import statistics
 from collections import defaultdict
 
 import pytest
-from harness import JOBS, LIBRARY, MIB, PROGRAMS, execute, ledger, report, simulator_only
+from harness import HARDWARE, JOBS, LIBRARY, MIB, PROGRAMS, SAMPLING_ERROR, execute, ledger, report
 from live_jobs import ask, attached, bytes_at, finish, one_torch, ready_job
 
-pytestmark = simulator_only
 JOB = JOBS / "busy_pool.py"
 
 
@@ -35,7 +35,19 @@ def replay(reader, trace):
     return {**totals, "reserved": sum(reserved.values())}
 
 
-def cycle(folder, reader, python, framework, count, env=None):
+def reported(trace):
+    result = report(trace, "--at", "end", "--device", 0)
+    assert result["trace"]["lost_events"] == 0
+    return {name.removesuffix("_bytes"): size for name, size in result["devices"][0]["current"].items()}
+
+
+@pytest.fixture
+def totals(request):
+    """A GPU machine need not have protobuf, so there whyoom reads its own trace."""
+    return reported if HARDWARE else functools.partial(replay, request.getfixturevalue("reader"))
+
+
+def cycle(folder, totals, python, framework, count, env=None):
     """Every cycle borrows a thread, though only the first needs to. Returns the last report."""
     traces, pauses = folder / "traces", []
     simulator = ["--lazy-events"] if framework == "torch" else []  # the others would wait for ever
@@ -48,7 +60,7 @@ def cycle(folder, reader, python, framework, count, env=None):
             with attached(job.pid, traces):
                 own = json.loads(ask(job, "pause"))
             ask(job, "resume")
-            recorded = replay(reader, next(traces.iterdir()))
+            recorded = totals(next(traces.iterdir()))
             assert {name: recorded[name] for name in own} == own, number
         # These end while the threads are at work.
         for _ in range(count // 10 + 1):
@@ -56,38 +68,38 @@ def cycle(folder, reader, python, framework, count, env=None):
                 pass
         assert finish(job)[::2] == ('{"alive": 3, "wrong": 0}\n', 0)
     for trace in (folder / "busy").iterdir():
-        replay(reader, trace)
+        totals(trace)
     print(f"{framework}: {count} cycles, median pause {statistics.median(pauses):.0f} us, longest {max(pauses)} us")
     result = report(traces, "--at", "end")
     assert result["devices"][0]["current"]["allocated_bytes"] == own["allocated"]
     assert (result["verdict"]["cause"], result["trace"]["complete"]) == ("none", True)
-    assert ledger(result["devices"][0])["unexplained"] == 0
+    assert abs(ledger(result["devices"][0])["unexplained"]) <= SAMPLING_ERROR
     (before,) = (holder for holder in result["holders"] if holder["name"] == "before attach")
     assert before["bytes"] >= 7_000_000
     return result
 
 
-def test_pytorch_cycles(tmp_path, reader, torch):
-    result = cycle(tmp_path, reader, torch, "torch", 8)
+def test_pytorch_cycles(tmp_path, totals, torch):
+    result = cycle(tmp_path, totals, torch, "torch", 8)
     assert any(frame["function"] == "run" for holder in result["holders"] for frame in holder["frames"])
 
 
-def test_pytorch_cycles_with_expandable_segments(tmp_path, reader, pytestconfig):
+def test_pytorch_cycles_with_expandable_segments(tmp_path, totals, pytestconfig):
     settings = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-    cycle(tmp_path, reader, one_torch(pytestconfig), "torch", 4, settings)
+    cycle(tmp_path, totals, one_torch(pytestconfig), "torch", 4, settings)
 
 
 @pytest.mark.matrix
-def test_pytorch_500_cycles(tmp_path, reader, pytestconfig):
-    cycle(tmp_path, reader, one_torch(pytestconfig), "torch", 500)
+def test_pytorch_500_cycles(tmp_path, totals, pytestconfig):
+    cycle(tmp_path, totals, one_torch(pytestconfig), "torch", 500)
 
 
-def test_tensorflow_cycles(tmp_path, reader, tensorflow, matrix):
-    cycle(tmp_path, reader, tensorflow, "tensorflow", 100 if matrix else 4)
+def test_tensorflow_cycles(tmp_path, totals, tensorflow, matrix):
+    cycle(tmp_path, totals, tensorflow, "tensorflow", 100 if matrix else 4)
 
 
-def test_jax_cycles(tmp_path, reader, jax, matrix):
-    cycle(tmp_path, reader, jax, "jax", 100 if matrix else 4)
+def test_jax_cycles(tmp_path, totals, jax, matrix):
+    cycle(tmp_path, totals, jax, "jax", 100 if matrix else 4)
 
 
 @pytest.mark.parametrize(
@@ -106,13 +118,16 @@ def test_pytorch_runs_out_while_attached(tmp_path, pytestconfig, way):
         attached(job.pid, tmp_path / "traces") as command,
     ):
         output, errors, status = finish(job)
-    assert status == 1 and "OutOfMemoryError" in errors and "Out of memory on GPU 1" in command.words
+    assert status == 1 and "OutOfMemoryError" in errors
     own, result = json.loads(output), report(tmp_path / "traces")
-    (device,) = (device for device in result["devices"] if device["device"] == 1)
-    assert own["contexts"] == [False, True]
+    assert own["contexts"] == [own["device"]] and (HARDWARE or own["device"] == 1)
+    assert f"Out of memory on GPU {own['device']}" in command.words
+    (device,) = (device for device in result["devices"] if device["device"] == own["device"])
     assert device["current"]["allocated_bytes"] == own["allocated"]
-    assert (ledger(device)["free"], ledger(device)["unexplained"]) == (own["free"], 0)
-    assert [size for name, size in ledger(device).items() if name.startswith("context")] == [own["context"]]
+    rows = ledger(device)
+    assert abs(rows["free"] - own["free"]) + abs(rows["unexplained"]) <= SAMPLING_ERROR
+    (context,) = (size for name, size in rows.items() if name.startswith("context"))
+    assert abs(context - own["context"]) <= SAMPLING_ERROR
     assert bytes_at(result, job_file, "grows") == own["allocated"] - 200 * MIB
     assert (result["verdict"]["cause"], result["failure"]["requested_bytes"]) == ("capacity", 100 * MIB)
     assert any("another tool has it" in note for note in result["notes"]) == (way == "profiler-has-cupti")

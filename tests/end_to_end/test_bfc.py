@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from bfc_trace import Replay, as_logged, logged_dump
-from harness import BUILD, JOBS, MIB, caveats, execute, holder_at, ledger, record, simulator_only
+from harness import BUILD, JOBS, MIB, SAMPLING_ERROR, caveats, execute, holder_at, ledger, record, simulator_only
 
-pytestmark = simulator_only
+JAX_JOB = JOBS / "jax_threads.py"
 CPU_POOL = {
     "TF_CPU_ALLOCATOR_USE_BFC": "true",
     "TF_CPU_BFC_MEM_LIMIT_IN_MB": "256",
@@ -44,6 +44,7 @@ def check_threads(recording, reader, pool_name):
     return replay
 
 
+@simulator_only
 def test_the_heap_at_a_failure_equals_tensorflows_dump(tmp_path, tensorflow, reader):
     growth = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     recording = record(tmp_path, tensorflow, JOBS / "tensorflow_threads.py", env=growth, status=1)
@@ -57,11 +58,13 @@ def test_the_heap_at_a_failure_equals_tensorflows_dump(tmp_path, tensorflow, rea
     assert ledger(result["devices"][0]).get("unexplained", 0) == 0
 
 
+@simulator_only
 def test_the_same_holds_for_old_releases_on_the_cpu(tmp_path, old_tensorflow, reader):
     recording = record(tmp_path, old_tensorflow, JOBS / "tensorflow_threads.py", env=CPU_POOL, status=1)
     check_threads(recording, reader, "bfc_cpu_allocator_for_gpu")
 
 
+@simulator_only
 def test_logical_gpus_are_placed_and_a_waiting_request_is_served(tmp_path, tensorflow, reader):
     job = JOBS / "tensorflow_eager.py"
     recording = record(tmp_path, tensorflow, job, simulator=["--gpus", "2"], env={"TF_CUDNN_WORKSPACE_LIMIT_IN_MB": 7})
@@ -77,6 +80,7 @@ def test_logical_gpus_are_placed_and_a_waiting_request_is_served(tmp_path, tenso
     assert holder_at(recording.report("--at", "end")["holders"], job, "waits for the free")["bytes"] >= 240 * MIB
 
 
+@simulator_only
 @pytest.mark.matrix
 def test_tensorflows_stream_ordered_allocator_is_followed_at_the_driver(tmp_path, tensorflow):
     code = "import tensorflow as tf\nkept = tf.function(lambda: tf.random.uniform((1024, 8192), name='noise'))()"
@@ -86,26 +90,29 @@ def test_tensorflows_stream_ordered_allocator_is_followed_at_the_driver(tmp_path
     assert ledger(result["devices"][0])["live tensors"] >= 32 * MIB
 
 
-def check_jax(folder, jax, reader, env):
-    job = JOBS / "jax_threads.py"
-    recording = record(folder, jax, job, simulator=["--gpus", "2"], env=env, status=1)
-    replay = Replay(reader, *recording.traces)
-    assert replay.failure.requested == 16000**2 * 4 and not replay.notes["audit"]
-    for device, theirs in enumerate(json.loads(recording.result.stdout)):
-        pool = replay.pools[f"GPU_{device}_bfc"]
-        assert replay.heap(f"GPU_{device}_bfc").device == device
-        assert (pool.allocations, pool.peak) == (theirs["num_allocs"], theirs["peak_bytes_in_use"])
-        assert pool.allocations > 500 and sum(pool.regions.values()) == theirs["pool_bytes"]
+def check_jax(folder, jax, env):
+    recording = record(folder, jax, JAX_JOB, simulator=["--gpus", "2"], env=env, status=1)
+    own, result = json.loads(recording.result.stdout), recording.report()
+    assert result["verdict"]["cause"] == "oversized_request"
+    assert caveats(result) == ["The job ended with an uncaught JaxRuntimeError."]
+    assert (result["failure"]["requested_bytes"], result["failure"]["function"]) == (own["result"], "outer")
+    for device, theirs in zip(result["devices"], own["statistics"], strict=True):
+        assert device["allocations"] == theirs["num_allocs"] > 1000 / len(own["statistics"])
+        assert device["peak"]["allocated_bytes"] == theirs["peak_bytes_in_use"]
+        assert device["current"]["reserved_bytes"] == theirs["pool_bytes"]
         # The failed call's argument is freed before the job can ask.
-        assert pool.in_use - theirs["bytes_in_use"] in (0, 16000 * 4)
-    holder = holder_at(recording.report()["holders"], job, "kept")
+        assert device["current"]["allocated_bytes"] - theirs["bytes_in_use"] in (0, own["argument"])
+    assert abs(ledger(result["devices"][0])["unexplained"]) <= SAMPLING_ERROR
+    holder = holder_at(result["holders"], JAX_JOB, "kept")
     assert (holder["bytes"], holder["function"]) == (256 * MIB, "outer")
+    return recording
 
 
-def test_jax_totals_equal_its_own(tmp_path, jax, reader):
-    check_jax(tmp_path, jax, reader, {})
+def test_jax_totals_equal_its_own(tmp_path, jax):
+    check_jax(tmp_path, jax, {})
 
 
+@simulator_only
 def test_a_stripped_jax_that_grows_is_followed_too(tmp_path, jax, reader):
     (package,) = Path(jax).parents[1].glob("lib/*/site-packages/jax_plugins/xla_cuda*")
     copy = tmp_path / "jax_plugins" / package.name
@@ -113,11 +120,16 @@ def test_a_stripped_jax_that_grows_is_followed_too(tmp_path, jax, reader):
     assert execute("strip", "-o", copy / "xla_cuda_plugin.so", package / "xla_cuda_plugin.so").returncode == 0
     (tmp_path / "nvidia").symlink_to(package.parents[1] / "nvidia")
     try:
-        check_jax(tmp_path, jax, reader, {"PYTHONPATH": tmp_path, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
-        (trace,) = (tmp_path / "traces").glob("*.whyoom")
-        assert str(copy).encode() in b" ".join(module.path for module in Replay(reader, trace).notes["module"])
+        recording = check_jax(tmp_path, jax, {"PYTHONPATH": tmp_path, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     finally:
         shutil.rmtree(copy)
+    replay = Replay(reader, *recording.traces)
+    assert str(copy).encode() in b" ".join(module.path for module in replay.notes["module"])
+    assert not replay.notes["audit"]
+    for device, theirs in enumerate(json.loads(recording.result.stdout)["statistics"]):
+        pool = replay.pools[f"GPU_{device}_bfc"]
+        assert replay.heap(f"GPU_{device}_bfc").device == device
+        assert (pool.allocations, pool.peak) == (theirs["num_allocs"], theirs["peak_bytes_in_use"])
 
 
 @pytest.mark.parametrize("allocator", ["platform", "cuda_async"])
@@ -128,6 +140,7 @@ def test_xlas_other_allocators_are_followed_at_the_driver(tmp_path, jax, allocat
     assert (holder["bytes"], holder["function"], holder["frames"][0]["line"]) == (32 * MIB, "ones", 3)
 
 
+@simulator_only
 @pytest.mark.parametrize("part", ["methods", "members"])
 def test_an_unknown_layout_is_left_alone_and_reported(tmp_path, part):
     recording = record(tmp_path, BUILD / "sim" / f"strange_bfc_{part}")

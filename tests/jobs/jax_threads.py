@@ -1,6 +1,7 @@
-"""Four threads call jitted functions; then a request fails. Prints the allocator's statistics."""
+"""Four threads call jitted functions; then a request fails. Prints its size and the allocator's statistics."""
 
 import json
+import math
 import random
 import threading
 
@@ -32,7 +33,10 @@ for thread in threads:
 for thread in threads:
     thread.join()
 kept = outer(np.ones(8192, "float32")).block_until_ready()  # kept
+# The result is a fifth over the pool's limit, on any card. BFC does not round the argument's size.
+side = math.isqrt(jax.devices()[0].memory_stats()["bytes_limit"] * 3 // 10) // 64 * 64
 try:
-    outer(np.ones(16000, "float32")).block_until_ready()  # too large
+    outer(np.ones(side, "float32")).block_until_ready()  # too large
 finally:
-    print(json.dumps([device.memory_stats() for device in jax.devices()]))
+    statistics = [device.memory_stats() for device in jax.devices()]
+    print(json.dumps({"argument": side * 4, "result": side * side * 4, "statistics": statistics}))

@@ -1,4 +1,4 @@
-"""Waits to be attached to, in the state that its argument names, and then fills GPU 1."""
+"""Waits to be attached to, in the state that its argument names, and then fills the last GPU."""
 
 import ctypes
 import json
@@ -24,7 +24,7 @@ if way == "profiler-has-cupti":
     assert cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None) == 0
 if way == "before-first-use":
     wait_for_attach()
-torch.cuda.set_device(1)
+torch.cuda.set_device(torch.cuda.device_count() - 1)
 kept = [torch.empty(200 * MIB, dtype=torch.uint8, device="cuda")]
 if way == "before-first-use":
     time.sleep(2)  # whyoom notices within a moment
@@ -40,6 +40,7 @@ finally:
         "allocated": torch.cuda.memory_allocated(),
         "free": free,
         "context": total - free - torch.cuda.memory_reserved(),
-        "contexts": [torch._C._cuda_hasPrimaryContext(device) for device in range(2)],
+        "device": torch.cuda.current_device(),
+        "contexts": [device for device in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(device)],
     }
     print(json.dumps(facts))
