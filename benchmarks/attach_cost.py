@@ -18,10 +18,19 @@ from recording_cost import make_workloads
 
 STATES = ("bare", "dormant", "attached", "detached")
 LOADS = 200
+HELD = 10_000
+held: list[object] = []
+
+
+def hold() -> int:
+    import torch
+
+    held.extend(torch.empty(256, device="cuda") for _ in range(HELD))
+    return HELD
 
 
 def serve() -> None:
-    workloads = make_workloads()
+    workloads = make_workloads() | {"hold": hold}
     while select.select([sys.stdin], [], []) and (name := sys.stdin.readline().strip()):
         start = time.process_time()
         count = workloads[name]()
@@ -50,7 +59,7 @@ def main(build: Path, rounds: int, folder: str) -> None:
     for worker in workers.values():
         run(worker, "train")
 
-    def attach(state: str) -> "subprocess.Popen[bytes]":
+    def attach(state: str, title: str) -> "subprocess.Popen[bytes]":
         start = time.perf_counter()
         command = subprocess.Popen(
             [str(whyoom), "attach", str(workers[state].pid), "-o", folder],
@@ -58,15 +67,15 @@ def main(build: Path, rounds: int, folder: str) -> None:
             stderr=subprocess.PIPE,
         )
         assert command.stderr and b"attached to" in command.stderr.readline()
-        print(f"A first attach to an idle job was recording after {time.perf_counter() - start:.2f} s")
+        print(f"{title} was recording after {time.perf_counter() - start:.2f} s")
         return command
 
     def detach(command: "subprocess.Popen[bytes]") -> None:
         command.send_signal(signal.SIGINT)
         command.communicate()
 
-    detach(attach("detached"))
-    command = attach("attached")
+    detach(attach("detached", "A first attach to an idle job"))
+    command = attach("attached", "Another")
     for workload, title, scale, unit in [("allocate", "allocation and free", 1e9, "ns"), ("train", "step", 1e6, "us")]:
         times = [{state: run(worker, workload) for state, worker in workers.items()} for _ in range(rounds)]
         print(f"\nOne {title} (median of {rounds} rounds)")
@@ -79,6 +88,10 @@ def main(build: Path, rounds: int, folder: str) -> None:
     loader = [build / "programs" / "load_again", workers["detached"].pid, library, LOADS]
     pauses = [int(line) for line in subprocess.check_output(list(map(str, loader))).split()]
     print(f"\nOne waiting thread was held for {statistics.median(pauses):.0f} us (median of {LOADS})")
+    for count in range(1, 11):
+        run(workers["detached"], "hold")
+        if count in (1, 10):
+            detach(attach("detached", f"An attach to a job with {count * HELD:,} more live blocks"))
     for worker in workers.values():
         worker.communicate()
 

@@ -35,9 +35,10 @@ def measure(whyoom: str, title: str, lines: str, size: float) -> None:
 def main() -> None:
     whyoom, size = sys.argv[1], float(sys.argv[2] if len(sys.argv) > 2 else 5) * 1e9
     progress = "".join(PROGRESS.format(rank, step) for step in range(60) for rank in range(8))
-    measure(whyoom, "progress lines", progress, size)
-    measure(whyoom, "a warning every 480 lines", progress + WARNING, size / 25)
-    measure(whyoom, "nothing but warnings", WARNING, size / 25)
+    for part in (size / 10, size):
+        measure(whyoom, "progress lines", progress, part)
+        measure(whyoom, "a warning every 480 lines", progress + WARNING, part / 25)
+        measure(whyoom, "nothing but warnings", WARNING, part / 25)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from pathlib import Path
 RECORDERS = {
     "none": "no recorder",
     "whyoom": "whyoom, Python and native stacks",
+    "modules": "whyoom, with --modules too",
     "python": "PyTorch's, Python stacks",
     "all": "PyTorch's, Python and C++ stacks",
 }
@@ -73,10 +74,11 @@ def measure(workload: str, whyoom: str, folder: Path) -> dict[str, list[float]]:
     library = subprocess.check_output([whyoom, "lib"], text=True).strip()
     workers = {}
     for recorder in RECORDERS:
-        preload = {"LD_PRELOAD": library, "WHYOOM_OUTPUT": str(folder)} if recorder == "whyoom" else {}
+        preload = {"LD_PRELOAD": library, "WHYOOM_OUTPUT": str(folder / recorder)}
+        settings = {"whyoom": preload, "modules": preload | {"WHYOOM_MODULES": "1"}}
         workers[recorder] = subprocess.Popen(
             [sys.executable, __file__, "--serve", recorder],
-            env=os.environ | preload,
+            env=os.environ | settings.get(recorder, {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -118,7 +120,7 @@ def main(whyoom: str) -> None:
     ]:
         with tempfile.TemporaryDirectory() as folder:
             print_table(title, measure(workload, whyoom, Path(folder)), scale, unit)
-            print_trace_figures(whyoom, Path(folder))
+            print_trace_figures(whyoom, Path(folder, "whyoom"))
 
 
 if __name__ == "__main__":

@@ -50,10 +50,11 @@ def bfc_allocator(at, chunks, name=b"GPU_0_bfc"):
     data += words(regions, regions + 32, regions + 32, records, end, end, NONE)
     data += words(len(chunks) + 1, len(used), sum(used), sum(used), max(used), total)
     data = data.ljust(1024, b"\0") + name.ljust(32, b"\0") + words(start, total, start + total, handles, 0)
+    rows = []
     for number, (size, requested) in enumerate(chunks):
-        data += words(size, requested, number + 1 if requested else NONE, start, 0, number + 1, 0, 0)
+        rows.append(words(size, requested, number + 1 if requested else NONE, start, 0, number + 1, 0, 0))
         start += size
-    return data
+    return data + b"".join(rows)
 
 
 def recording(at):
