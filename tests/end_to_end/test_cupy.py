@@ -29,6 +29,20 @@ def test_totals_equal_the_pools_own_with_four_threads(tmp_path, cupy):
     assert caveats(result) == []
 
 
+def test_peaks_equal_the_highest_of_the_pools_own_figures(tmp_path, cupy):
+    recording, theirs = run(tmp_path, cupy, "peak")
+    peak = recording.report()["devices"][0]["peak"]
+    assert (peak["allocated_bytes"], peak["reserved_bytes"]) == (theirs["most_used"], theirs["most_total"])
+
+
+@simulator_only
+def test_the_drivers_pool_is_advised_for_holes_and_joins_them(tmp_path, cupy):
+    verdict = run(tmp_path, cupy, "holes", status=1)[0].report()["verdict"]
+    assert verdict["cause"] == "fragmentation"
+    assert "cupy.cuda.set_allocator(cupy.cuda.MemoryAsyncPool().malloc)" in verdict["fixes"][0]
+    assert run(tmp_path, cupy, "holes_in_the_drivers_pool")[0].report()["verdict"]["cause"] == "none"
+
+
 @simulator_only
 def test_a_full_card(tmp_path, cupy):
     recording, theirs = run(tmp_path, cupy, "fill", status=1)

@@ -51,6 +51,11 @@ def run_all(folder, torch, *names, env=None, simulator=CARD):
     return runs
 
 
+def version_of(torch):
+    installed = execute(torch, "-c", "from importlib.metadata import version; print(version('torch'))").stdout
+    return tuple(map(int, installed.split(".")[:2]))
+
+
 def assert_predicts(answer, run):
     assert answer["fits"] != run.failed
     assert answer["peak_reserved_bytes"] == pytest.approx(run.reserved, rel=0.01)
@@ -110,8 +115,7 @@ def test_fixes_in_code_do_what_was_predicted(tmp_path, torch):
 )
 def test_fixes_in_the_environment_do_what_was_predicted(tmp_path, torch, job, variable, settings, advised):
     environment = {variable: settings} if variable else {}
-    installed = execute(torch, "-c", "from importlib.metadata import version; print(version('torch'))").stdout
-    version = tuple(map(int, installed.split(".")[:2]))
+    version = version_of(torch)
     if settings.startswith("per_process") and version < (2, 10):
         pytest.skip("this PyTorch takes no memory fraction from the environment")
     fix = run_all(tmp_path / "before", torch, job, env=environment)[job].fix
@@ -121,6 +125,18 @@ def test_fixes_in_the_environment_do_what_was_predicted(tmp_path, torch, job, va
     after = run_all(tmp_path / "after", torch, *names, env={**environment, **fix["environment"]})
     assert [run.failed for run in after.values()] == [False, False, True]
     assert_predicts(fix["replay"], after[job])
+
+
+@simulator_only
+@pytest.mark.matrix
+def test_pinned_blocks_fit_once_they_are_not_rounded(tmp_path, torch):
+    if version_of(torch) < (2, 14):
+        pytest.skip("this PyTorch always rounds pinned blocks")
+    host = ["--pinned", "600M"]
+    job = [torch, JOBS / "torch_whatif.py", "pinned"]
+    fix = record(tmp_path, *job, simulator=host).report()["remedies"]["fixes"][0]
+    assert "pinned_max_round_threshold_mb" in fix["text"]
+    assert not run_all(tmp_path / "after", torch, "pinned", env=fix["environment"], simulator=host)["pinned"].failed
 
 
 @pytest.mark.parametrize(
@@ -226,6 +242,25 @@ def test_jaxs_preallocation_is_predicted_both_ways(tmp_path, jax):
 )
 def test_tensorflows_fixes_do_what_was_predicted(tmp_path, tensorflow, arguments, env, advised):
     check_bfc_fix(tmp_path, tensorflow, "tensorflow", *arguments, env=env, advised=advised)
+
+
+@simulator_only
+@pytest.mark.matrix
+def test_tensorflows_garbage_collection_is_predicted(tmp_path, tensorflow):
+    name, job = "TF_ENABLE_GPU_GARBAGE_COLLECTION", [tensorflow, "tensorflow", "idle_regions", 766]
+    growth = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    before = run_bfc(tmp_path / "before", *job, env={**growth, name: "false"}, status=1)
+    after = run_bfc(tmp_path / "after", *job, env={**growth, name: "true"})
+    assert_predicts_bfc(whatif(before.folder, "--conf", f"{name}=true"), after)
+
+
+@simulator_only
+@pytest.mark.matrix
+def test_tensorflows_pinned_limit_is_raised_enough(tmp_path, tensorflow):
+    name, job = "TF_GPU_HOST_MEM_LIMIT_IN_MB", [tensorflow, "tensorflow", "pinned"]
+    fix = run_bfc(tmp_path / "before", *job, env={name: 16}, status=1).report()["remedies"]["fixes"][0]
+    assert list(fix["environment"]) == [name]
+    assert run_bfc(tmp_path / "after", *job, env=fix["environment"]).report()["verdict"]["cause"] == "none"
 
 
 def check_drivers_pool(folder, python, framework, advised):

@@ -51,6 +51,23 @@ def holes():
     return raw(340 * MIB)
 
 
+def idle_regions():
+    """With growth, each block leaves an idle region that is too small for the next."""
+    for size in (120, 250, 600):
+        raw(size * MIB)
+
+
+def pinned():
+    @tf.function
+    def fetch():
+        with tf.device("GPU:0"):
+            values = tf.random.uniform([10 * MIB])
+        with tf.device("CPU:0"):
+            return tf.sort(values[:: 2 * MIB]) + tf.reduce_sum(values)
+
+    return fetch()
+
+
 def starved():
     raw(MIB)
     pointer = ctypes.c_void_p()

@@ -40,6 +40,35 @@ def churn():
     return kept
 
 
+def peak():
+    generator, kept, used, total = random.Random(1), [], 0, 0
+    for _ in range(2000):
+        kept.append(cupy.empty(generator.randint(1, 8 * MIB), "uint8"))
+        used, total = max(used, pool.used_bytes()), max(total, pool.total_bytes())
+        while kept and generator.random() < 0.5:
+            kept.pop(generator.randrange(len(kept)))
+        if generator.random() < 0.01:
+            pool.free_all_blocks()
+    show(most_used=used, most_total=total)
+
+
+def holes():
+    """Leaves a small block in each of the large segments."""
+    large = [cupy.empty(400 * MIB, "uint8") for _ in range(4)]
+    large.clear()
+    kept = []
+    for _ in range(4):
+        kept.append(cupy.empty(2 * MIB, "uint8"))
+        large.append(cupy.empty(398 * MIB, "uint8"))
+    large.clear()
+    return kept, cupy.empty(700 * MIB, "uint8")
+
+
+def holes_in_the_drivers_pool():
+    cupy.cuda.set_allocator(cupy.cuda.MemoryAsyncPool().malloc)
+    return holes()
+
+
 def fill():
     kept = []
     try:

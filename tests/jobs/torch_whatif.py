@@ -83,6 +83,12 @@ def rounded(then=0):
     kept.append(raw(int(then)))
 
 
+def pinned():
+    """Each is rounded up to 256 MiB."""
+    raw(1)
+    kept.extend(torch.empty(130 * MIB, dtype=torch.uint8, pin_memory=True) for _ in range(3))
+
+
 def capped(fraction=None, then=0):
     if fraction:
         torch.cuda.set_per_process_memory_fraction(float(fraction))
