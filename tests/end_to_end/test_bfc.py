@@ -8,7 +8,19 @@ from pathlib import Path
 
 import pytest
 from bfc_trace import Replay, as_logged, logged_dump
-from harness import BUILD, JOBS, MIB, SAMPLING_ERROR, caveats, execute, holder_at, ledger, record, simulator_only
+from harness import (
+    BUILD,
+    HARDWARE,
+    JOBS,
+    MIB,
+    SAMPLING_ERROR,
+    caveats,
+    execute,
+    holder_at,
+    ledger,
+    record,
+    simulator_only,
+)
 
 JAX_JOB = JOBS / "jax_threads.py"
 CPU_POOL = {
@@ -108,8 +120,23 @@ def check_jax(folder, jax, env):
     return recording
 
 
-def test_jax_totals_equal_its_own(tmp_path, jax):
-    check_jax(tmp_path, jax, {})
+def check_jax_trace(recording, reader):
+    """The same figures, without whyoom's own reader."""
+    own, replay = json.loads(recording.result.stdout), Replay(reader, *recording.traces)
+    assert replay.failure.requested == own["result"] and not replay.notes["audit"]
+    for device, theirs in enumerate(own["statistics"]):
+        pool = replay.pools[f"GPU_{device}_bfc"]
+        assert replay.heap(f"GPU_{device}_bfc").device == device
+        assert (pool.allocations, pool.peak) == (theirs["num_allocs"], theirs["peak_bytes_in_use"])
+        assert pool.allocations > 500 and sum(pool.regions.values()) == theirs["pool_bytes"]
+        assert pool.in_use - theirs["bytes_in_use"] in (0, own["argument"])
+    return replay
+
+
+def test_jax_totals_equal_its_own(tmp_path, jax, request):
+    recording = check_jax(tmp_path, jax, {})
+    if not HARDWARE:  # a GPU machine need not have protobuf
+        check_jax_trace(recording, request.getfixturevalue("reader"))
 
 
 @simulator_only
@@ -123,13 +150,8 @@ def test_a_stripped_jax_that_grows_is_followed_too(tmp_path, jax, reader):
         recording = check_jax(tmp_path, jax, {"PYTHONPATH": tmp_path, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     finally:
         shutil.rmtree(copy)
-    replay = Replay(reader, *recording.traces)
+    replay = check_jax_trace(recording, reader)
     assert str(copy).encode() in b" ".join(module.path for module in replay.notes["module"])
-    assert not replay.notes["audit"]
-    for device, theirs in enumerate(json.loads(recording.result.stdout)["statistics"]):
-        pool = replay.pools[f"GPU_{device}_bfc"]
-        assert replay.heap(f"GPU_{device}_bfc").device == device
-        assert (pool.allocations, pool.peak) == (theirs["num_allocs"], theirs["peak_bytes_in_use"])
 
 
 @pytest.mark.parametrize("allocator", ["platform", "cuda_async"])

@@ -181,6 +181,9 @@ def test_a_short_run_foretells_the_step_that_fails(torch_report):
     # The forecast leaves out holes, so it is the latest that the failure can come.
     foretold = short["step_count"] + short["growth"]["steps_left"] + 1
     assert full["failed_step"] <= foretold <= full["failed_step"] * 1.1
+    # Older releases run out in another step.
+    if torch_report("leak")["frameworks"][0]["version"].startswith("2.16."):
+        assert full["failed_step"] == 54 and foretold <= full["failed_step"] + 2
 
 
 @simulator_only

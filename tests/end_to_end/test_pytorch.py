@@ -8,6 +8,7 @@ from harness import (
     JOBS,
     MIB,
     ROOT,
+    SAMPLING_ERROR,
     caveats,
     execute,
     hardware_only,
@@ -64,7 +65,7 @@ def test_totals_equal_memory_stats(tmp_path, torch, settings):
         assert rows["frees waiting on a stream"] == active - allocated
         assert rows["holes in the pool"] == statistics["reserved_bytes.all.current"] - active
         assert "PyTorch" not in rows, "the pool's segments are counted a second time"
-        assert abs(rows["free"] - free) + abs(rows["unexplained"]) <= (64 * MIB if HARDWARE else 0)
+        assert abs(rows["free"] - free) + abs(rows["unexplained"]) <= SAMPLING_ERROR
 
         segments = [segment for segment in truth["segments"] if segment["device"] == device["device"]]
         found = device["fragmentation"]
