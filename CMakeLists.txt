@@ -16,7 +16,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 set(WHYOOM_CUDA_HEADERS "" CACHE PATH "Folder with 11/include, 12/include and 13/include, as scripts/build makes it")
 set(WHYOOM_BUNDLE "" CACHE PATH "Folder with a libunwind and licence notices to install too, as scripts/wheel makes it")
 option(WHYOOM_SANITIZE "Build only the offline code and its tests, with ASan and UBSan" OFF)
-option(WHYOOM_UNITY "Compile each folder of offline code as one unit" ON)
+option(WHYOOM_UNITY "Compile each folder as one unit" ON)
 option(WHYOOM_WERROR "Treat warnings as errors" OFF)
 
 if(WHYOOM_WERROR)
@@ -66,7 +66,8 @@ if(WHYOOM_CUDA_HEADERS)
   add_subdirectory(tests)
 endif()
 
-foreach(target importers analyzer viewer attach cli offline_tests)
+foreach(target importers analyzer viewer attach cli offline_tests recorder interpose recorder_tsan recorder_tests sim_cuda
+    hazards hazards_asan)
   if(TARGET ${target})
     compile_by_folder(${target})
   endif()

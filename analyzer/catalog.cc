@@ -1,4 +1,5 @@
 #include "analyzer/catalog.h"
+#include "trace_format/secrets.h"
 
 namespace whyoom {
 
@@ -7,6 +8,10 @@ bool Catalog::add(const trace::Note& note) {
   switch (note.body_case()) {
     case Note::kProcess:
       process = note.process();
+      process.clear_command();
+      for (std::string& argument : mask_command({note.process().command().begin(), note.process().command().end()})) {
+        process.add_command(std::move(argument));
+      }
       return true;
     case Note::kDevice:
       devices[note.device().ordinal()] = note.device();
@@ -51,7 +56,7 @@ bool Catalog::add(const trace::Note& note) {
       symbols.push_back(note.symbols());
       return true;
     case Note::kSourceLine:
-      source_lines[{note.source_line().file(), note.source_line().line()}] = note.source_line().text();
+      source_lines[{note.source_line().file(), note.source_line().line()}] = mask_source(note.source_line().text());
       return true;
     default:
       return false;

@@ -87,8 +87,8 @@ DeviceReport describe_device(const History& history, Stacks& stacks, const Repla
   const bool sampled = refused || (refusal != nullptr && refusal->device == kHost && device.integrated);
   const auto occupancy =
       estimate_occupancy(whole_run.samples, device.total_bytes, catalog.process.pid(), moment.time, sampled);
-  device.ledger = build_ledger(state, catalog, stacks, device, occupancy);
   if (ordinal == kHost || device.integrated) device.host_limits = host_limits_at(history, moment);
+  device.ledger = build_ledger(state, catalog, stacks, device, occupancy);
   if (ordinal != kHost) {
     // Another framework's holes are of no use to a refused request.
     const std::string& framework = catalog.heaps[refused ? refusal->refusal.heap() : 0].framework();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include "analyzer/unmapped.h"
 
 namespace whyoom {
 namespace {
@@ -33,7 +34,7 @@ class Survey {
  public:
   Survey(const Catalog& catalog, Stacks& stacks) : catalog_(catalog), stacks_(stacks) {}
 
-  void add_heap(const HeapState& heap) {
+  void add_heap(uint16_t id, const HeapState& heap, const UnmappedRanges& unmapped) {
     std::vector<PlacedBlock> blocks(heap.blocks().begin(), heap.blocks().end());
     std::ranges::sort(blocks, {}, &PlacedBlock::first);
     std::vector<uint32_t> sites;
@@ -41,6 +42,7 @@ class Survey {
     for (const auto& [address, block] : blocks) sites.push_back(block.site);
     stacks_.prepare(sites);
     for (const auto& [address, segment] : heap.segments()) {
+      if (unmapped.bytes_in(id, address, segment.size) == segment.size) continue;
       const auto first = std::ranges::lower_bound(blocks, address, {}, &PlacedBlock::first);
       const auto last = std::ranges::lower_bound(blocks, address + segment.size, {}, &PlacedBlock::first);
       add_segment(address, segment, {first, last});
@@ -120,10 +122,11 @@ class Survey {
 std::optional<Fragmentation> measure_fragmentation(const Replay& state, const Catalog& catalog, Stacks& stacks,
                                                    int device, std::string_view framework) {
   std::optional<Survey> survey;
-  state.for_each_heap(device, [&](uint16_t, const trace::Heap& definition, const HeapState& heap) {
+  const UnmappedRanges unmapped(state, device);
+  state.for_each_heap(device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
     if (heap.segments().empty() || (!framework.empty() && definition.framework() != framework)) return;
     if (!survey) survey.emplace(catalog, stacks);
-    survey->add_heap(heap);
+    survey->add_heap(id, heap, unmapped);
   });
   return survey ? std::optional(std::move(*survey).finish()) : std::nullopt;
 }

@@ -18,7 +18,12 @@ struct DeviceSample {
   bool has_context = false;
   bool has_processes = false;
   std::vector<Neighbour> processes;
+  uint64_t managed = 0;                     // this process's managed blocks then
+  std::optional<uint64_t> quota_left = {};  // where the driver offered this process less than was free
 };
+
+// Two figures of one card may differ by this much for no reason that matters.
+inline constexpr uint64_t kDriverOverhead = 64 << 20;
 
 struct DeviceHistory {
   DeviceUsage usage;

@@ -6,7 +6,9 @@
 #include <chrono>
 #include <set>
 
+#include <span>
 #include "analyzer/parallel.h"
+#include "analyzer/run_marker.h"
 #include "analyzer/units.h"
 #include "trace_format/chunk_writer.h"
 #include "trace_format/reader.h"
@@ -67,6 +69,18 @@ TraceEntry describe(const fs::path& path) {
   return {path, {}, modified_unix_us(path), modified_unix_us(path)};
 }
 
+void check_is_newest(const fs::path& folder, std::span<const TraceEntry> run) {
+  const std::optional<RunMarker> marker = read_run_marker(folder);
+  if (!marker || std::ranges::any_of(run, [&](const TraceEntry& trace) {
+        return trace.process.run_id() == marker->run_id || trace.last_unix_us >= marker->start_unix_us;
+      })) {
+    return;
+  }
+  throw NothingRecorded(
+      fmt::format("{}: the newest run has recorded nothing. To read an older one, name its trace, such as {}",
+                  folder.string(), run.front().path.string()));
+}
+
 std::vector<fs::path> newest_run(const fs::path& folder, std::vector<std::string>& notes) {
   const std::vector<fs::path> paths = list_traces(folder);
   std::vector<TraceEntry> traces(paths.size());
@@ -80,6 +94,7 @@ std::vector<fs::path> newest_run(const fs::path& folder, std::vector<std::string
     run_end =
         std::stable_partition(run_end, traces.end(), [&](const TraceEntry& other) { return same_run(*member, other); });
   }
+  check_is_newest(folder, {traces.begin(), run_end});
   std::vector<fs::path> run;
   for (auto member = traces.begin(); member != run_end; ++member) run.push_back(member->path);
   std::ranges::sort(run);

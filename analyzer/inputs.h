@@ -3,8 +3,14 @@
 #include <filesystem>
 #include <string>
 #include <vector>
+#include "trace_format/input_error.h"
 
 namespace whyoom {
+
+// The folder has traces, but they are from before its newest run.
+struct NothingRecorded : InputError {
+  using InputError::InputError;
+};
 
 std::vector<std::filesystem::path> list_traces(const std::filesystem::path& folder);
 

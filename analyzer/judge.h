@@ -15,7 +15,9 @@ class Judge {
   bool other_error();
   bool oversized();
   bool configured_limit();
+  bool quota();
   bool card_had_room();
+  bool page_cache();
   bool other_process();
   bool library_starved();
   bool other_framework();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/symbols/ownership.h"
+#include "analyzer/unmapped.h"
 
 namespace whyoom {
 namespace {
@@ -42,7 +43,7 @@ struct PoolBytes {
 
 // The first framework's rows have the plain names.
 void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& device,
-                   const std::map<uint16_t, PoolBytes>& by_heap) {
+                   const std::map<uint16_t, PoolBytes>& by_heap, const UnmappedRanges& unmapped_ranges) {
   std::vector<std::string> frameworks;
   for (const PoolReport& pool : device.pools) {
     if (std::ranges::count(frameworks, pool.framework) == 0) frameworks.push_back(pool.framework);
@@ -55,8 +56,13 @@ void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& d
       sum = {sum.tensors + bytes.tensors, sum.rounding + bytes.rounding, sum.waiting + bytes.waiting};
     }
     uint64_t reserved = 0;
-    for (const PoolReport& pool : device.pools) reserved += pool.framework == framework ? pool.current.reserved : 0;
-    const uint64_t used = sum.tensors + sum.rounding + sum.waiting;
+    uint64_t unmapped = 0;
+    for (const PoolReport& pool : device.pools) {
+      if (pool.framework != framework) continue;
+      reserved += pool.current.reserved;
+      unmapped += unmapped_ranges.bytes_in(pool.heap);
+    }
+    const uint64_t used = sum.tensors + sum.rounding + sum.waiting + unmapped;
     const std::string suffix = framework == frameworks.front() ? "" : " (" + framework_title(framework) + ")";
     const auto add = [&](RowKind kind, const char* name, uint64_t bytes) {
       ledger.rows.push_back({kind, name + suffix, static_cast<int64_t>(bytes), framework});
@@ -65,6 +71,9 @@ void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& d
     add(RowKind::kRounding, "rounding", sum.rounding);
     add(RowKind::kWaiting, "frees waiting on a stream", sum.waiting);
     add(RowKind::kHoles, "holes in the pool", reserved - std::min(reserved, used));
+    if (unmapped == 0) continue;
+    add(RowKind::kUnmapped, "asleep in the pool", unmapped);
+    add(RowKind::kUnmapped, "unmapped beneath the pool", -unmapped);
   }
 }
 
@@ -92,7 +101,7 @@ void add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog,
     }
   }
 
-  add_pool_rows(ledger, catalog, report, pools);
+  add_pool_rows(ledger, catalog, report, pools, UnmappedRanges(state, device));
   std::vector<std::pair<std::string, uint64_t>> by_size(libraries.begin(), libraries.end());
   std::ranges::stable_sort(by_size, std::greater(), [](const auto& library) { return library.second; });
   for (const auto& [name, bytes] : by_size) add_row(ledger, RowKind::kLibrary, name, bytes);
@@ -107,13 +116,28 @@ void add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog,
   if (cached != 0) add_row(ledger, RowKind::kDriverCache, "stream-ordered cache", cached);
 }
 
+// The driver's free figure leaves it out, and the kernel's available figure does not.
+uint64_t page_cache(const DeviceReport& device, uint64_t free) {
+  const HostLimits host = device.host_limits.value_or(HostLimits{});
+  if (!host.total || !host.available) return 0;
+  const bool same_memory =
+      std::max(*host.total, device.total_bytes) / 20 * 19 <= std::min(*host.total, device.total_bytes);
+  return same_memory && *host.available > free + kDriverOverhead ? *host.available - free : 0;
+}
+
 }  // namespace
 
 std::vector<LiveBlock> live_blocks(const Replay& state, int device) {
   const PoolRanges pools(state, device);
+  const UnmappedRanges unmapped(state, device);
   std::vector<LiveBlock> blocks;
   state.for_each_heap(device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
-    for (const auto& [address, block] : heap.blocks()) {
+    for (auto [address, block] : heap.blocks()) {
+      if (const uint64_t asleep = unmapped.bytes_in(id, address, block.size)) {
+        block.size -= asleep;
+        block.requested = std::min(block.requested, block.size);
+        if (block.size == 0) continue;
+      }
       if (!pools.backs_pool(definition, address, block)) blocks.push_back({id, address, block});
     }
   });
@@ -154,6 +178,8 @@ void close_ledger(Ledger& ledger, const DeviceReport& device, const std::optiona
     // Nothing tells the job's ordinary heap, its context and other processes apart there.
     add_row(ledger, RowKind::kSharedHost, "pinned host memory", take(pinned));
     if (device.managed_bytes != 0) add_row(ledger, RowKind::kSharedHost, "managed memory", take(device.managed_bytes));
+    if (const uint64_t cache = page_cache(device, free))
+      add_row(ledger, RowKind::kPageCache, "page cache", take(cache));
     ledger.unknown = {"context and code", "ordinary host memory, of all processes"};
   } else if (occupancy && occupancy->others) {
     ledger.unknown.clear();
@@ -164,12 +190,15 @@ void close_ledger(Ledger& ledger, const DeviceReport& device, const std::optiona
     }
     add_row(ledger, RowKind::kOtherProcesses, "other processes", take(*occupancy->others));
     ledger.neighbours = occupancy->neighbours;
+    ledger.has_unlisted = occupancy->has_unlisted;
+    if (ledger.has_unlisted) ledger.unknown.emplace_back("memory in no process that NVML lists");
   } else {
     ledger.unknown = {context, "other processes"};
   }
   if (occupancy) {
     add_row(ledger, RowKind::kFree, "free", free);
     ledger.sample_offset_us = occupancy->sample_offset_us;
+    if (!device.integrated) ledger.quota_left = occupancy->quota_left;
   } else {
     ledger.unknown.emplace_back("free");
   }

@@ -11,7 +11,7 @@ struct LiveBlock {
   Block block;
 };
 
-// A device's live blocks, each byte once: a driver block that backs a pool is left out.
+// A device's live blocks, each byte once: a driver block that backs a pool is left out, and so is what is unmapped.
 std::vector<LiveBlock> live_blocks(const Replay& state, int device);
 
 // The rows add up to the device's capacity. The host has none, and gets only the rows for its blocks.

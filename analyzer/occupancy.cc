@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "analyzer/units.h"
 
 namespace whyoom {
 namespace {
-
-// More than this, in use but in no listed process, belongs to processes that NVML does not show from here.
-constexpr int64_t kDriverOverhead = 64 * kMiB;
 
 uint64_t distance(uint64_t a, uint64_t b) { return a > b ? a - b : b - a; }
 
@@ -70,8 +68,14 @@ void split(const DeviceSample& sample, std::optional<uint32_t> self, uint64_t to
       occupancy.neighbours.push_back(process);
     }
   }
-  const int64_t unlisted = untracked_in(sample, total_bytes) - static_cast<int64_t>(context + others);
-  if (unlisted > kDriverOverhead && sample.settled) others += unlisted;
+  // NVML leaves managed pages out of a process's figure. The rest may be a process that it does not show from here, or
+  // the page cache on a coherent GPU: nothing says which.
+  constexpr uint64_t kManagedChunk = 128 * kMiB;
+  const uint64_t unlisted =
+      std::max<int64_t>(untracked_in(sample, total_bytes) - static_cast<int64_t>(context + others), 0);
+  const uint64_t managed = std::min(unlisted, round_up(sample.managed, kManagedChunk));
+  context += managed;
+  occupancy.has_unlisted = unlisted - managed > kDriverOverhead;
   std::ranges::sort(occupancy.neighbours, std::greater(), &Neighbour::bytes);
   occupancy.context = context;
   occupancy.others = others;
@@ -87,7 +91,18 @@ std::optional<Occupancy> estimate_occupancy(const std::vector<DeviceSample>& sam
   if (whole == nullptr) whole = nearest(samples, time, [](const DeviceSample&) { return true; });
   if (whole == nullptr) return std::nullopt;
 
+  // Without NVML's figure beside it, the driver's may be what is left of a quota.
+  const DeviceSample* card = nearest(samples, whole->time, [&](const DeviceSample& sample) {
+    return sample.has_processes && sample.has_context && sample.settled && (at_refusal || sample.time >= whole->time);
+  });
+  std::optional<uint64_t> quota_left = whole->quota_left;
+  if (!whole->has_processes && card != nullptr && (!at_refusal || card->quota_left) &&
+      untracked_in(*whole, total_bytes) - untracked_in(*card, total_bytes) > static_cast<int64_t>(kDriverOverhead)) {
+    quota_left = std::exchange(whole, card)->free_bytes;
+  }
+
   Occupancy occupancy;
+  if (at_refusal) occupancy.quota_left = quota_left;
   occupancy.untracked = untracked_in(*whole, total_bytes);
   occupancy.sample_offset_us = static_cast<int64_t>(whole->time - time);
   const std::optional<uint32_t> self = identify_self(samples, pid);

@@ -12,6 +12,8 @@ struct Occupancy {
   std::optional<uint64_t> context;
   std::optional<uint64_t> others;
   std::vector<Neighbour> neighbours;
+  bool has_unlisted = false;  // much is in use that NVML gives to no process
+  std::optional<uint64_t> quota_left;
 };
 
 // From the samples nearest to `time`. A refusal has a sample of its own, even where it was a context that was refused.

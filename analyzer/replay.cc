@@ -45,7 +45,6 @@ inline Replay::Account& Replay::count(const Event& event) {
   return account;
 }
 
-// Blocks that an attach found were not allocated while it recorded.
 bool Replay::is_baseline(uint32_t site) {
   auto [entry, added] = baseline_sites_.try_emplace(site);
   if (added) entry.value() = !catalog_->labels[catalog_->sites[site].label()].placeholder().empty();
@@ -87,7 +86,14 @@ void Replay::load_checkpoint(const Columns& checkpoint, Position position) {
 }
 
 void Replay::measure_unbacked() {
-  if (!catalog_->process.missed_driver_blocks() || !std::exchange(backing_changed_, false)) return;
+  if (!catalog_->process.missed_driver_blocks()) {
+    for (const auto& [id, heap] : catalog_->heaps.all()) {
+      const auto device = heap.memory() == trace::VIRTUAL ? devices_.find(heap.device()) : devices_.end();
+      if (device != devices_.end() && device->first != kHost) device->second.can_unmap = true;
+    }
+    return;
+  }
+  if (!std::exchange(backing_changed_, false)) return;
   for (auto& [ordinal, device] : devices_) {
     std::map<Layer, std::vector<const HeapState*>> layers;
     for_each_heap(ordinal, [&](uint16_t id, const trace::Heap&, const HeapState& heap) {

@@ -34,12 +34,16 @@ struct DeviceUsage {
   Usage driver;
   Usage managed;  // on the card only where it has been touched
   Usage imported;
-  uint64_t unbacked = 0;  // of pools' segments from before an attach; Replay::measure_unbacked() updates it
+  // Replay::measure_unbacked() updates these two.
+  uint64_t unbacked = 0;   // of pools' segments from before an attach
+  bool can_unmap = false;  // the whole driver layer is known, and has virtual memory
 
   Usage& layer(Layer layer);
   const Usage& main() const { return pool.seen ? pool : driver; }
   // What the recorded calls have taken from the card.
-  uint64_t tracked() const { return std::max(pool.current.reserved, driver.current.reserved + unbacked); }
+  uint64_t tracked() const {
+    return tracked_bytes(pool.current.reserved, driver.current.reserved, unbacked, can_unmap);
+  }
 };
 
 class Replay {
@@ -52,6 +56,8 @@ class Replay {
   uint64_t apply(const Event& event, Position after);
   void load_checkpoint(const Columns& checkpoint, Position position);
   void measure_unbacked();
+  // Blocks that an attach found were not allocated while it recorded.
+  bool is_baseline(uint32_t site);
   // The checkpoint at `position` was taken at `time`, which its blocks do not show.
   void date_peaks(Position position, uint64_t time);
   // Takes in what a device did before the trace's first event.
@@ -86,7 +92,6 @@ class Replay {
   const Account* find_account(uint16_t heap) const { return heap < accounts_.size() ? accounts_[heap].get() : nullptr; }
   Account& open_account(uint16_t heap);
   Account& count(const Event& event);
-  bool is_baseline(uint32_t site);
 
   const Catalog* catalog_;
   LiveTable table_;

@@ -82,9 +82,11 @@ enum class RowKind {
   kRounding,
   kWaiting,
   kHoles,
+  kUnmapped,  // two rows that cancel: what a pool counts, and takes from no card
   kLibrary,
   kDriverCache,
   kSharedHost,  // this process's pinned memory, on an integrated GPU
+  kPageCache,   // on an integrated GPU, what the kernel could drop
   kContext,
   kOtherProcesses,
   kFree,
@@ -108,6 +110,8 @@ struct Ledger {
   std::vector<std::string> unknown;  // rows whose bytes are in "unexplained"
   std::vector<Neighbour> neighbours;
   std::optional<int64_t> sample_offset_us;
+  bool has_unlisted = false;           // much of "unexplained" is in use, but in no process that NVML lists
+  std::optional<uint64_t> quota_left;  // at a refusal, where the driver offered this process less than was free
 
   // Of all frameworks, or of one.
   std::optional<int64_t> bytes(RowKind kind, std::string_view framework = {}) const;

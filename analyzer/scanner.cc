@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <utility>
 #include "analyzer/diagnosis/watch.h"
-#include "analyzer/seal.h"
 #include "analyzer/units.h"
+#include "trace_format/journal.h"
 
 namespace whyoom {
 namespace {
@@ -118,6 +119,11 @@ inline void Scanner::on_event(const Event& event) {
   advance_to(event.time);
   ++at_.events;
   const uint64_t live = replay_.apply(event, at_);
+  // A sample from before an attach listed a pool counts that pool as someone else's.
+  if ((event.kind == EventKind::SEGMENT_ALLOC || event.kind == EventKind::SEGMENT_MAP) &&
+      catalog_.process.missed_driver_blocks() && replay_.is_baseline(event.site)) [[unlikely]] {
+    history_.devices[catalog_.heaps[event.heap].device()].samples.clear();
+  }
   history_.census->add(event);
   if (growth_ != nullptr) growth_->add(event, live);
   if (judge_.undecided() && event.kind == EventKind::ALLOC) judge_.on_allocation(event, catalog_.heaps[event.heap]);
@@ -208,6 +214,10 @@ void Scanner::on_sample(const trace::Sample& sample, uint64_t time) {
                     sample.has_context(),
                     sample.has_processes(),
                     {}};
+  kept.managed = replay_.device(sample.device()).managed.current.requested;
+  if (sample.has_card_free_bytes() && sample.card_free_bytes() > sample.free_bytes() + kDriverOverhead) {
+    kept.quota_left = std::exchange(kept.free_bytes, sample.card_free_bytes());
+  }
   for (int index = 0; index < std::min(sample.pid_size(), sample.process_bytes_size()); ++index) {
     kept.processes.push_back({sample.pid(index), sample.process_bytes(index)});
   }

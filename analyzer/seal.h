@@ -2,16 +2,9 @@
 
 #include <filesystem>
 #include <optional>
+#include "trace_format/journal.h"
 
 namespace whyoom {
-
-inline constexpr int kUnknownEnding = -1;  // in place of a signal
-
-struct JobExit {
-  int status = 0;
-  int signal = 0;
-  bool of_launcher = false;
-};
 
 // Makes the trace of a process that has ended readable on another machine: it takes in the journal, the exit status if
 // given, the names of native frames and the user's source lines.

@@ -13,11 +13,11 @@ namespace whyoom {
 Verdict Judge::decide() && {
   verdict_.out_of_memory = true;
   using Rule = bool (Judge::*)();
-  for (const Rule rule :
-       {&Judge::cpu_pool, &Judge::pinned_host, &Judge::other_error, &Judge::oversized, &Judge::heap_is_stale,
-        &Judge::configured_limit, &Judge::card_had_room, &Judge::other_process, &Judge::library_starved,
-        &Judge::other_framework, &Judge::outside_pool, &Judge::taken_outside_pool, &Judge::fragmentation,
-        &Judge::by_map_alone, &Judge::card_unknown, &Judge::too_little_known, &Judge::capacity}) {
+  for (const Rule rule : {&Judge::cpu_pool, &Judge::pinned_host, &Judge::other_error, &Judge::oversized,
+                          &Judge::heap_is_stale, &Judge::configured_limit, &Judge::quota, &Judge::card_had_room,
+                          &Judge::page_cache, &Judge::other_process, &Judge::library_starved, &Judge::other_framework,
+                          &Judge::outside_pool, &Judge::taken_outside_pool, &Judge::fragmentation, &Judge::by_map_alone,
+                          &Judge::card_unknown, &Judge::too_little_known, &Judge::capacity}) {
     if ((this->*rule)()) break;
   }
   return std::move(verdict_);
@@ -74,6 +74,26 @@ bool Judge::configured_limit() {
     summary += fmt::format(", though {} was free when it started", format_bytes(stated_.free_at_start()));
   }
   return conclude(Cause::kConfiguredLimit, summary + ".");
+}
+
+bool Judge::quota() {
+  const std::optional<uint64_t> left = device_.ledger.quota_left;
+  if (!left || *left >= growth_ + kDriverSlack || free_ < growth_) return false;
+  return conclude(
+      Cause::kConfiguredLimit,
+      fmt::format("A quota, such as MPS's or a shared GPU's, left this process {}, while {} of the card was free.",
+                  format_bytes(*left), format_bytes(free_)));
+}
+
+bool Judge::page_cache() {
+  const uint64_t cache = row(RowKind::kPageCache);
+  if (!decisive(cache)) return false;
+  show_shortfall();
+  verdict_.fixes.emplace_back("Drop the page cache before the job, as root: sync; echo 3 > /proc/sys/vm/drop_caches");
+  return conclude(Cause::kUndetermined,
+                  fmt::format("The GPU shares the host's RAM, and the page cache held {}, which the driver does not "
+                              "count as free. The request may have fitted without it.",
+                              of_card(cache)));
 }
 
 bool Judge::card_had_room() {
@@ -209,6 +229,13 @@ bool Judge::too_little_known() {
                     fmt::format("The pool is full at {}, and the log does not account for {}: the job may have capped "
                                 "its pool, or other processes may hold that.",
                                 format_bytes(held_), unexplained));
+  }
+  if (device_.ledger.has_unlisted) {
+    return conclude(
+        Cause::kUndetermined,
+        fmt::format("{} is in use, but in no process that NVML lists. It may be a job in another container, "
+                    "or the page cache on a Grace system.",
+                    unexplained));
   }
   return conclude(
       Cause::kUndetermined,

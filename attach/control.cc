@@ -51,12 +51,12 @@ std::optional<Control> Control::open(const Process& job) {
       Descriptor file(::open(job.view(mapping.path).c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
       struct stat status{};
       if (!file || fstat(file.get(), &status) != 0 || status.st_uid != job.uid()) continue;
-      if (status.st_size != sizeof(ControlPage)) throw InputError("it runs another version of whyoom; use that one");
+      if (status.st_size != sizeof(ControlPage)) continue;
       Control control(job, std::move(file));
       if (control.page_->magic == kControlMagic) return control;
     }
     if (!has_page) return std::nullopt;
-    if (Clock::now() > deadline) throw InputError("its control page was deleted, or belongs to another user");
+    if (Clock::now() > deadline) throw InputError("its control page was deleted, or is another user's or version's");
   }
 }
 
@@ -73,7 +73,8 @@ bool Control::in_use() const {
 
 void Control::follow_renewal() {
   struct stat file{};
-  if (fstat(file_.get(), &file) != 0 || file.st_nlink != 0 || !in_use()) return;
+  if (fstat(file_.get(), &file) != 0 || (file.st_nlink != 0 && file.st_size == sizeof(ControlPage))) return;
+  if (!job_.alive()) return;
   if (std::optional<Control> renewed = open(job_)) *this = std::move(*renewed);
   set_lock(file_, Lock::kAttendance, F_RDLCK);
 }

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "attach/descriptor.h"
 #include "attach/process.h"
 #include "trace_format/control.h"
+#include "trace_format/descriptor.h"
 
 namespace whyoom::attach {
 
@@ -21,7 +21,7 @@ class Control {
   }
   // As the job sees them.
   std::filesystem::path trace() const { return page_->trace.get(); }
-  std::filesystem::path journal() const { return page_->journal.get(); }
+  std::filesystem::path temporary_folder() const { return page_->temporary_folder.get(); }
   std::string problem() const { return page_->problem.get(); }
   // False once the job has ended, or has become another program.
   bool in_use() const;

@@ -6,8 +6,9 @@
 #include <cstring>
 
 #include "trace_format/chunk_writer.h"
+#include "trace_format/files.h"
 #include "trace_format/input_error.h"
-#include "trace_format/journal.h"
+#include "trace_format/shared_journal.h"
 
 namespace whyoom::attach {
 namespace {
@@ -21,20 +22,31 @@ Descriptor open_plain(const fs::path& path) {
 
 }  // namespace
 
-Destination::Destination(const Process& job, const fs::path& folder, const fs::path& journal)
-    : folder_(folder), folder_in_job_(fs::absolute(folder)) {
+Descriptor open_contained_journal(const Process& job) {
+  Descriptor journal;
+  if (std::error_code ignored; fs::equivalent("/proc/self/ns/ipc", job.proc("ns/ipc"), ignored)) return journal;
+  for (const Mapping& mapping : job.mappings().value_or(std::vector<Mapping>())) {
+    if (!mapping.file_name().starts_with(kJournalMappingPrefix)) continue;
+    const fs::path path = job.proc(fmt::format("map_files/{:x}-{:x}", mapping.begin, mapping.end));
+    journal = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    break;  // mappings grow downwards, so any other is a parent's
+  }
+  return journal;
+}
+
+Destination::Destination(const Process& job, const fs::path& folder, const fs::path& temporary_folder,
+                         Descriptor journal)
+    : folder_(folder), folder_in_job_(fs::absolute(folder)), journal_(std::move(journal)) {
   std::error_code error;
   fs::create_directories(folder_, error);
   if (!error && access(folder_.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
   if (error)
     throw InputError(
         fmt::format("{} cannot be written ({}). Name another folder with -o", folder_.string(), error.message()));
-  if (!job.shares(journal)) journal_ = open_plain(job.view(journal));
   if (job.shares(folder_in_job_)) return;
 
-  const fs::path parent = journal.has_parent_path() ? journal.parent_path() : "/tmp";
-  temporary_ = Descriptor(open(job.view(parent).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  folder_in_job_ = parent / fmt::format("whyoom-traces.{}", job.uid());
+  temporary_ = Descriptor(open(job.view(temporary_folder).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  folder_in_job_ = temporary_folder / fmt::format("whyoom-traces.{}", job.uid());
 }
 
 fs::path Destination::collect(const fs::path& trace_in_job, bool job_died) const {
@@ -54,7 +66,12 @@ fs::path Destination::collect(const fs::path& trace_in_job, bool job_died) const
     unlink(written.c_str());
     rmdir(written.parent_path().c_str());
   }
-  if (job_died && journal_) fs::copy_file(journal_.path(), trace.string() + kJournalSuffix);
+  if (job_died && journal_) {
+    const fs::path copy = fs::absolute(trace).native() + kJournalSuffix;
+    std::string bytes(fs::file_size(journal_.path()), 0);
+    const bool whole = pread(journal_.get(), bytes.data(), bytes.size(), 0) == std::ssize(bytes);
+    if (whole && create_file(copy)) write_end_of_file(copy, 0, bytes);
+  }
   return trace;
 }
 

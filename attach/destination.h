@@ -1,15 +1,19 @@
 // The job writes its own trace. One in a container may not see the user's folder, and then writes inside the container.
 #pragma once
 
-#include "attach/descriptor.h"
 #include "attach/process.h"
+#include "trace_format/descriptor.h"
 
 namespace whyoom::attach {
 
+// The journal of a job whose shared memory is a container's own, and goes with it. Only root can open it.
+Descriptor open_contained_journal(const Process& job);
+
 class Destination {
  public:
-  // Makes the folder. `journal` is as the job sees it. Throws InputError.
-  Destination(const Process& job, const std::filesystem::path& folder, const std::filesystem::path& journal);
+  // Makes the folder. `temporary_folder` is as the job sees it. Throws InputError.
+  Destination(const Process& job, const std::filesystem::path& folder, const std::filesystem::path& temporary_folder,
+              Descriptor journal);
 
   const std::filesystem::path& folder_in_job() const { return folder_in_job_; }
   // Brings an ended trace into the user's folder, with its journal if the job died, and returns its path there.

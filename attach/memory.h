@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "attach/descriptor.h"
 #include "attach/process.h"
+#include "trace_format/descriptor.h"
 
 namespace whyoom::attach {
 

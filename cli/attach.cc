@@ -17,6 +17,7 @@
 #include "cli/output.h"
 #include "cli/recording_options.h"
 #include "trace_format/input_error.h"
+#include "trace_format/shared_journal.h"
 #include "viewer/terminal.h"
 
 namespace whyoom::cli {
@@ -67,7 +68,8 @@ Control wait_for_first_use(const Process& job) {
 Control connect(const Process& job) {
   if (job.suspended()) throw InputError("it is suspended. Resume it first");
   std::optional<Control> control = Control::open(job);
-  if (!control && job.has_mapped("libwhyoom")) return wait_for_first_use(job);
+  // A journal without a control page is inherited. Such a child records only if it is told to, or says why it cannot.
+  if (!control && job.has_mapped("libwhyoom") && !job.has_mapped(kJournalMappingPrefix)) return wait_for_first_use(job);
   if (!control && !job.has_mapped(kDriver)) throw InputError("it has not loaded CUDA" + workers_of(job));
   if (!control) {
     attach::load_library(job, library_path());
@@ -120,8 +122,9 @@ class Attach : public Command {
     try {
       control = connect(job);
       check_is_waiting(*control, job);
+      Descriptor journal = attach::open_contained_journal(job);
       attach::act_as_owner(job);
-      destination.emplace(job, recording_.folder(), control->journal());
+      destination.emplace(job, recording_.folder(), control->temporary_folder(), std::move(journal));
       trace = control->attach(destination->folder_in_job(), max_size, *duration_us);
     } catch (const std::exception& error) {
       const std::string cause = job.alive() ? error.what() : "it has ended";
@@ -145,7 +148,7 @@ class Attach : public Command {
   }
 
   static void wait_until_over(Control& control, const fs::path& trace) {
-    while (is_writing(control, trace) && control.in_use()) {
+    for (control.follow_renewal(); is_writing(control, trace) && control.in_use();) {
       control.wait_while(ControlPage::kAttached, interrupted != 0 ? 0ms : 500ms);
       control.follow_renewal();
       if (interrupted != 0 && is_writing(control, trace)) control.detach();
@@ -160,6 +163,7 @@ class Attach : public Command {
     if (control.status() == ControlPage::kStopped) {
       say("recording stopped early: " + control.problem());
     } else {
+      if (ended && !control.problem().empty()) say("as it ended, the job reported: " + control.problem());
       seal_trace(trace, std::nullopt);
       say(ended ? job.title() + " has ended." : "detached from " + job.title() + ".");
     }

@@ -29,7 +29,7 @@ class DiffCommand : public Command {
     if (a_ == "-" && b_ == "-") throw InputError("only one of the two runs can come from standard input");
     if (html_ == "-" && json_) throw InputError("--html - and --json cannot share standard output");
     std::optional<OutputFile> page;
-    if (!html_.empty()) page.emplace(html_, std::vector<std::filesystem::path>{a_, b_});
+    if (!html_.empty()) page.emplace(html_, kPageOutput, std::vector<std::filesystem::path>{a_, b_});
     ReportOptions options = selection_.options();
     options.figures_only = true;
     Investigation a = investigate({a_}, options);

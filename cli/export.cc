@@ -13,12 +13,21 @@ namespace {
 struct Format {
   const char* name;
   void (*write)(Investigation&, const ExportScope&, std::ostream&);
+  OutputKind output;
 };
 
-constexpr Format kFormats[] = {{"torch-snapshot", export_torch_snapshot},
-                               {"perfetto", export_perfetto},
-                               {"pprof", export_pprof},
-                               {"csv", export_csv}};
+using namespace std::string_view_literals;
+
+// PyTorch's own snapshots have a frame opcode in third place, and gzip's own files a name or a time.
+bool is_own_snapshot(std::string_view start) { return start.starts_with("\x80\x04}"); }
+bool is_own_profile(std::string_view start) { return start.starts_with("\x1f\x8b\x08\0\0\0\0\0"sv); }
+bool is_own_table(std::string_view start) { return start.starts_with("time,device,layer,"); }
+bool is_own_timeline(std::string_view start) { return start.starts_with('\n') && start.find("P\x01") == 2; }
+
+constexpr Format kFormats[] = {{"torch-snapshot", export_torch_snapshot, {"a snapshot", is_own_snapshot}},
+                               {"perfetto", export_perfetto, {"a Perfetto trace", is_own_timeline}},
+                               {"pprof", export_pprof, {"a profile", is_own_profile}},
+                               {"csv", export_csv, {"a table", is_own_table}}};
 
 // Before teardown, unless a peak or the failure came in it.
 Position end_of_work(const History& history) {
@@ -52,7 +61,7 @@ class ExportCommand : public Command {
     const Format& format = *std::ranges::find(kFormats, format_, &Format::name);
     ReportOptions options = selection_.options();
     options.figures_only = format.write != export_perfetto;
-    OutputFile output(output_, selection_.paths());
+    OutputFile output(output_, format.output, selection_.paths());
     Investigation source = investigate(selection_.paths(), options);
     if (source.report.one_moment && (format.write == export_perfetto || source.report.holders.empty())) {
       throw InputError(source.report.process.trace + " shows no " +

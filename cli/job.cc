@@ -7,33 +7,72 @@
 #include <csignal>
 #include <cstring>
 #include <iostream>
+#include <optional>
 #include <system_error>
 
+#include "cli/group_witness.h"
 #include "viewer/terminal.h"
 
 namespace whyoom::cli {
 namespace {
 
-// All but those that stop a process, which must stop this one too for the shell to notice.
-sigset_t relayed_signals() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int stop : {SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&signals, stop);
-  return signals;
+sigset_t set_of(int signal) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, signal);
+  return set;
 }
 
-int wait_and_relay(pid_t job, const sigset_t& signals) {
-  for (;;) {
-    siginfo_t info{};
-    const int signal = sigwaitinfo(&signals, &info);
-    int status = 0;
-    if (waitpid(job, &status, WNOHANG) == job) return status;
-    // The terminal's signals go to the whole group, so the job has them already. A hang-up goes only to the leader.
-    const bool from_another_process = info.si_code <= 0 && info.si_pid != job;
-    const bool hang_up = signal == SIGHUP && getsid(0) == getpid();
-    if (signal > 0 && signal != SIGCHLD && (from_another_process || hang_up)) kill(job, signal);
-  }
+// Takes the signal's default action, though all signals are blocked.
+void act_on(int number) {
+  const sigset_t only = set_of(number);
+  signal(number, SIG_DFL);
+  raise(number);
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  sigprocmask(SIG_BLOCK, &only, nullptr);
 }
+
+class Relay {
+ public:
+  Relay(pid_t job, const GroupWitness& witness) : job_(job), witness_(witness) {}
+
+  // Leaves the job a zombie, so that its id is not reused while the witness may still signal it.
+  siginfo_t wait_for_end() {
+    sigset_t all;
+    sigfillset(&all);
+    for (;;) {
+      siginfo_t state{};
+      waitid(P_PID, job_, &state, WEXITED | WSTOPPED | WNOHANG | WNOWAIT);
+      if (state.si_pid != 0 && state.si_code != CLD_STOPPED && state.si_code != CLD_TRAPPED) return state;
+      // A shell notices a stop only in its own child. A job that handles Ctrl-Z may stop later, or never.
+      if (state.si_pid != 0 && std::exchange(asked_to_stop_, false)) act_on(state.si_status);
+      if (siginfo_t info{}; sigwaitinfo(&all, &info) > 0 && info.si_signo != SIGCHLD) pass_on(info);
+    }
+  }
+
+ private:
+  void pass_on(const siginfo_t& info) {
+    const int signal = info.si_signo;
+    if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU || signal == SIGCONT)
+      asked_to_stop_ = signal != SIGCONT;
+    const pid_t sender = info.si_code <= 0 ? info.si_pid : 0;
+    if (sender == witness_.pid()) return;
+    if (witness_.got(signal) && getpgid(job_) == getpgrp()) return drop_repeats(signal);
+    if (sender == job_) return;
+    info.si_code == SI_QUEUE ? sigqueue(job_, signal, info.si_value) : kill(job_, signal);
+  }
+
+  // Two signals to the group may have merged in the witness but not here. Only real-time signals never merge.
+  void drop_repeats(int signal) const {
+    const sigset_t only = set_of(signal);
+    const timespec no_wait{};
+    if (signal < SIGRTMIN && sigtimedwait(&only, nullptr, &no_wait) == signal) witness_.got(signal);
+  }
+
+  pid_t job_;
+  const GroupWitness& witness_;
+  bool asked_to_stop_ = false;
+};
 
 }  // namespace
 
@@ -43,42 +82,37 @@ FinishedJob run_job(const std::vector<std::string>& command) {
   for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
   arguments.push_back(nullptr);
 
-  const sigset_t signals = relayed_signals();
+  // They stay blocked to the end, so that none keeps the trace from being finished or changes the exit status.
+  sigset_t all;
   sigset_t inherited_mask;
-  sigprocmask(SIG_BLOCK, &signals, &inherited_mask);
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, &inherited_mask);
   const auto inherited_child_action = signal(SIGCHLD, SIG_DFL);
-  FinishedJob job;
-  job.pid = fork();
-  if (job.pid < 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot start the job");
-  }
-  if (job.pid == 0) {
+  std::optional<GroupWitness> witness(command);
+  const pid_t job = fork();
+  if (job < 0) throw std::system_error(errno, std::generic_category(), "cannot start the job");
+  if (job == 0) {
+    witness->introduce_job();
     signal(SIGCHLD, inherited_child_action);
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
     execvp(arguments[0], arguments.data());
     const int error = errno;
-    sigprocmask(SIG_BLOCK, &signals, nullptr);  // a closed pipe must not change the status
+    sigprocmask(SIG_BLOCK, &all, nullptr);  // a closed pipe must not change the status
     std::cerr << "whyoom: " << inert(command[0]) << ": " << std::strerror(error) << '\n';
     _exit(error == ENOENT ? 127 : 126);
   }
 
-  const int status = wait_and_relay(job.pid, signals);
-  job.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
-  job.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  // The trace is finished next, and a closed pipe or a size limit must not change the exit status.
-  signal(SIGPIPE, SIG_IGN);
-  signal(SIGXFSZ, SIG_IGN);
-  for (const timespec no_wait{}; sigtimedwait(&signals, nullptr, &no_wait) > 0;) {
-  }
-  sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-  return job;
+  const siginfo_t end = Relay(job, *witness).wait_for_end();
+  witness.reset();
+  waitpid(job, nullptr, 0);
+  const bool exited = end.si_code == CLD_EXITED;
+  return {job, exited ? end.si_status : 0, exited ? 0 : end.si_status};
 }
 
 int end_as(const FinishedJob& job) {
   if (job.signal == 0) return job.status;
   prctl(PR_SET_DUMPABLE, 0);  // our core would replace the job's
-  signal(job.signal, SIG_DFL);
-  raise(job.signal);
+  act_on(job.signal);
   return 128 + job.signal;
 }
 

@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/progress_bar.h"
+#include "trace_format/salvage.h"
 #include "viewer/terminal.h"
 
 namespace whyoom::cli {
@@ -70,6 +71,7 @@ int dispatch(int argc, char** argv) {
       if (separator != end) job->insert(job->end(), separator + job->empty(), end);
     }
     if (std::ranges::count(kLongReaders, usage.name) != 0) start_progress_bar();
+    salvage_journals();
     return command->run();
   }
   std::cerr << app.help();

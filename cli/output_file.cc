@@ -23,28 +23,35 @@ void remove_draft_and_die(int number) {
   raise(number);
 }
 
-bool is_trace(const fs::path& path) {
-  std::string start(kTraceMagic.size(), 0);
-  std::ifstream(path).read(start.data(), static_cast<std::streamsize>(start.size()));
-  return start == kTraceMagic;
-}
-
-void refuse_to_destroy(const fs::path& path, const std::vector<fs::path>& inputs) {
+void refuse_to_destroy(const fs::path& path, const OutputKind& kind, const std::vector<fs::path>& inputs) {
   std::error_code absent;
   for (const fs::path& input : inputs) {
     if (fs::equivalent(path, input == "-" ? "/dev/stdin" : input, absent))
       throw InputError(path.string() + " is an input; choose another name for the output");
   }
-  if (is_trace(path)) throw InputError(path.string() + " is a trace; choose another name for the output");
+  std::string start(1024, 0);
+  start.resize(std::ifstream(path).read(start.data(), std::ssize(start)).gcount());
+  if (start.starts_with(kTraceMagic))
+    throw InputError(path.string() + " is a trace; choose another name for the output");
+  if (!fs::is_empty(path) && !kind.starts_as(start)) {
+    throw InputError(path.string() + " exists, and is not " + kind.name +
+                     " that whyoom wrote; choose another name for the output");
+  }
 }
 
 }  // namespace
 
-OutputFile::OutputFile(const fs::path& path, const std::vector<fs::path>& inputs) : path_(path) {
+const OutputKind kPageOutput{"a page", [](std::string_view start) {
+                               return start.starts_with("<!doctype html>") &&
+                                      start.find("<title>whyoom</title>") != std::string_view::npos;
+                             }};
+
+OutputFile::OutputFile(const fs::path& path, const OutputKind& kind, const std::vector<fs::path>& inputs)
+    : path_(path) {
   if (path == "-") return;
   std::error_code error;
   if (fs::is_regular_file(path, error)) {
-    refuse_to_destroy(path, inputs);
+    refuse_to_destroy(path, kind, inputs);
   } else if (fs::exists(path, error)) {
     file_.open(path, std::ios::binary);
     if (!file_) fail();

@@ -6,11 +6,19 @@
 
 namespace whyoom::cli {
 
+struct OutputKind {
+  const char* name;                           // "a page"
+  bool (*starts_as)(std::string_view start);  // whether a file that starts so is one that whyoom wrote
+};
+extern const OutputKind kPageOutput;
+
 // A file that appears whole or not at all, with mode 0600. "-" is standard output. Trouble throws InputError.
 class OutputFile {
  public:
-  // Refuses to replace one of `inputs`, or any trace.
-  OutputFile(const std::filesystem::path& path, const std::vector<std::filesystem::path>& inputs);
+  // Replaces only an empty file or an earlier output of its kind: after an option, a wildcard's first match is the
+  // output.
+  OutputFile(const std::filesystem::path& path, const OutputKind& kind,
+             const std::vector<std::filesystem::path>& inputs);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;

@@ -31,7 +31,7 @@ class ReportCommand : public Command {
   int run() override {
     if (html_ == "-" && json_) throw InputError("--html - and --json cannot share standard output");
     std::optional<OutputFile> page;
-    if (!html_.empty()) page.emplace(html_, selection_.paths());
+    if (!html_.empty()) page.emplace(html_, kPageOutput, selection_.paths());
     Investigation source = investigate(selection_.paths(), selection_.options());
     if (page) {
       page->stream() << render_html(source);

@@ -7,6 +7,7 @@
 
 #include "analyzer/analyze.h"
 #include "analyzer/inputs.h"
+#include "analyzer/run_marker.h"
 #include "analyzer/seal.h"
 #include "attach/process.h"
 #include "cli/aftermath.h"
@@ -16,6 +17,7 @@
 #include "cli/lib.h"
 #include "cli/recording_options.h"
 #include "trace_format/reader.h"
+#include "trace_format/salvage.h"
 #include "viewer/terminal.h"
 
 namespace whyoom::cli {
@@ -23,18 +25,35 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kNothingRecorded[] =
+    "whyoom: nothing was recorded. If the job uses a GPU, a script may have replaced LD_PRELOAD: make it add to that "
+    "list, or put `whyoom run` inside the script.\n";
+
 void extend_list(const char* name, const std::string& item) {
   const std::string list = environment(name);
   setenv(name, (list.empty() ? item : list + ":" + item).c_str(), 1);
 }
 
-// Last in the list, since a sanitizer's runtime insists on being first.
+bool is_sanitizer(std::string_view library) {
+  const std::string name = fs::path(library).filename();
+  return name.starts_with("libclang_rt.") || (name.starts_with("lib") && name.find("san.so") != std::string::npos);
+}
+
+// First, since a shim such as HAMi's hides the driver from all that follow it. Only a sanitizer insists on leading.
 void preload_library() {
   const fs::path library = library_path();
   // The loader splits LD_PRELOAD at spaces, but not its search path.
   const bool has_space = library.native().find(' ') != std::string::npos;
   if (has_space) extend_list("LD_LIBRARY_PATH", library.parent_path());
-  extend_list("LD_PRELOAD", has_space ? library.filename() : library);
+  std::string list = environment("LD_PRELOAD");
+  const size_t first_end = std::min(list.find_first_of(": "), list.size());
+  const std::string own = has_space ? library.filename() : library;
+  if (is_sanitizer(list.substr(0, first_end))) {
+    list.insert(first_end, ":" + own);
+  } else {
+    list = list.empty() ? own : own + ":" + list;
+  }
+  setenv("LD_PRELOAD", list.c_str(), 1);
 }
 
 std::set<fs::path> traces_in(const fs::path& folder) {
@@ -108,9 +127,13 @@ int Run::run() {
   if (dormant_) setenv("WHYOOM_DORMANT", "1", 1);
 
   const std::set<fs::path> older = traces_in(folder);
+  if (!older.empty()) write_run_marker(folder, run_id);
   const FinishedJob job = run_job(command_);
   try {
     const std::vector<fs::path> traces = finish_traces(folder, older, run_id, job);
+    salvage_journals();
+    if (!traces.empty()) remove_run_marker(folder, run_id);
+    if (traces.empty() && !dormant_ && !job.never_started()) std::cerr << kNothingRecorded;
     if (!traces.empty() && (job.status != 0 || job.signal != 0)) print_verdict(analyze(traces, {}));
   } catch (const std::exception& error) {
     std::cerr << "whyoom: " << inert(error.what()) << '\n';

@@ -105,7 +105,11 @@ class Top : public Command {
       if (traces == listed_ || std::ranges::any_of(traces, is_being_made)) return;
       listed_ = traces;
       std::vector<std::string> notes;
-      if (!traces.empty()) traces = expand_inputs({target_}, notes);
+      try {
+        if (!traces.empty()) traces = expand_inputs({target_}, notes);
+      } catch (const NothingRecorded&) {
+        traces.clear();
+      }
       std::erase_if(watched_, [&](const auto& entry) { return std::ranges::count(traces, entry.first) == 0; });
     }
     for (const fs::path& trace : traces) watched_.try_emplace(trace, trace);

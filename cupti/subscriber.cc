@@ -13,8 +13,10 @@
 #include <utility>
 
 #include "recorder/driver.h"
+#include "recorder/fork_guard.h"
 #include "recorder/loader.h"
 #include "recorder/session.h"
+#include "recorder/thread.h"
 
 namespace whyoom::cupti {
 namespace {
@@ -24,6 +26,7 @@ using recorder::bind;
 struct Subscription {
   Listener listener;
   decltype(&cuptiUnsubscribe) unsubscribe = nullptr;
+  CUptiResult (*device_of)(CUcontext, uint32_t*) = nullptr;  // cuptiGetDeviceId, which callbacks may call
   CUpti_SubscriberHandle handle = nullptr;
 };
 
@@ -66,15 +69,20 @@ void note_code_load(const CUpti_ResourceData& resource) {
   });
 }
 
-void CUPTIAPI on_callback(void* context, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  const Listener& listener = static_cast<const Subscription*>(context)->listener;
+void CUPTIAPI on_callback(void* own, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  const auto& [listener, unsubscribe, device_of, handle] = *static_cast<const Subscription*>(own);
+  const auto& resource = *static_cast<const CUpti_ResourceData*>(data);
+  const auto& call = *static_cast<const CUpti_CallbackData*>(data);
+  recorder::CuptiCallback callback{domain == CUPTI_CB_DOMAIN_RESOURCE ? resource.context : call.context, {}};
+  if (uint32_t device = 0; callback.context != nullptr && device_of(callback.context, &device) == CUPTI_SUCCESS) {
+    callback.device = device;
+  }
+  const recorder::ScopedSlot<const recorder::CuptiCallback*> inside(recorder::thread_slots.callback, &callback);
   if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
-    const auto& resource = *static_cast<const CUpti_ResourceData*>(data);
     if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) note_code_load(resource);
     if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) listener.on_context_destroyed(resource.context);
     return;
   }
-  const auto& call = *static_cast<const CUpti_CallbackData*>(data);
   if (call.callbackSite == CUPTI_API_ENTER) {
     listener.on_entry(id, call.functionParams, call.correlationId);
   } else {
@@ -90,7 +98,8 @@ std::string try_subscribe(Listener listener) {
   decltype(&cuptiSubscribe) subscribe = nullptr;
   decltype(&cuptiEnableCallback) enable = nullptr;
   const bool found = bind(subscribe, library, "cuptiSubscribe") && bind(enable, library, "cuptiEnableCallback") &&
-                     bind(wanted.unsubscribe, library, "cuptiUnsubscribe");
+                     bind(wanted.unsubscribe, library, "cuptiUnsubscribe") &&
+                     bind(wanted.device_of, library, "cuptiGetDeviceId");
   recorder::clear_loader_error();
   if (!found) return "libcupti was not found";
 
@@ -98,7 +107,7 @@ std::string try_subscribe(Listener listener) {
   const std::lock_guard lock(mutex);
   if (yielded) return "the job's own profiler has it";
   // Never replaced: a callback from an earlier subscription may still be running.
-  if (subscription == nullptr) subscription = new Subscription{std::move(wanted.listener)};
+  if (subscription == nullptr) subscription = new Subscription{std::move(wanted.listener), nullptr, wanted.device_of};
   subscription->unsubscribe = wanted.unsubscribe;
   const CUptiResult result = subscribe(&subscription->handle, on_callback, subscription);
   if (result != CUPTI_SUCCESS) {
@@ -131,6 +140,7 @@ bool give_slot_back() {
 
 // The job's own copy comes first: a second one would not share its slot.
 void* load_library() {
+  const recorder::ForkGuard guard;
   for (const char* soname : kSonames) {
     if (void* library = recorder::loaded_library(soname)) return library;
   }

@@ -73,6 +73,7 @@ TraceOpener joined(Process process, std::shared_ptr<const std::vector<ProcessLog
     std::unique_ptr<TraceFile> file = process.open();
     trace::Process self = file->process();
     self.clear_journal_path();
+    self.clear_journal_key();
     self.set_rank(process.rank.value_or(self.rank()));
     if (process.rank) file->append(TraceBuilder(self).finish(file->path()));
     if (logs) file = join_log(std::move(file), self, *logs, alone);

@@ -47,6 +47,7 @@ void leave() {
 // Returns what went wrong, or null.
 WHYOOM_EXPORT(const char*, enter_running_job, (), "whyoom_attach");
 const char* enter_running_job() try {
+  recorder::check_is_not_forked();
   if (recorder::is_preloaded()) return "it has whyoom preloaded";
   static const bool sees_unloading = intercept_unloading();
   if (!sees_unloading) return "its C library could not be hooked";

@@ -17,23 +17,26 @@
 namespace whyoom::interpose {
 namespace {
 
-using recorder::real_dlsym;
+using recorder::next_dlsym;
+using recorder::own_dlsym;
 
 using Dlclose = int (*)(void*);
 Dlclose real_dlclose() {
   static constinit std::atomic<Dlclose> next{nullptr};
-  return next != nullptr ? next.load() : next = reinterpret_cast<Dlclose>(real_dlsym()(RTLD_NEXT, "dlclose"));
+  return next != nullptr ? next.load() : next = reinterpret_cast<Dlclose>(own_dlsym(RTLD_NEXT, "dlclose"));
 }
 
 void* look_up_hooked(void* library, const char* name) {
-  void* found = real_dlsym()(library, name);
+  void* found = next_dlsym()(library, name);
   if (found == nullptr) return nullptr;
   // Our export must not stand in for a definition that the caller could not see.
   if (recorder::is_own_address(found)) {
-    if (recorder::find_visible_definition(name, __builtin_return_address(0)) != nullptr) return found;
-    real_dlsym()(RTLD_NEXT, name);  // fails, and so sets dlerror()
+    if (void* hidden = recorder::find_visible_definition(name, __builtin_return_address(0)))
+      return recorder::is_code(hidden) ? found : hidden;
+    own_dlsym(RTLD_NEXT, name);  // fails, and so sets dlerror()
     return nullptr;
   }
+  if (!recorder::is_code(found)) return found;  // a variable that is named after the function
   const int job_errno = errno;
   if (needs_profiler_slot(name)) {
     cupti::yield_slot();
@@ -50,7 +53,7 @@ extern "C" recorder::Dlsym whyoom_choose_dlsym(void* library, const char* name) 
   if (name[0] == 'P' && std::string_view(name).starts_with("PyInit_")) cupy::on_extension_import(name);
   const bool hooked =
       library != RTLD_NEXT && name[0] == 'c' && name[1] == 'u' && (is_driver_call(name) || needs_profiler_slot(name));
-  return hooked ? look_up_hooked : real_dlsym();
+  return hooked ? look_up_hooked : next_dlsym();
 }
 
 // A job built with ASan would refuse to start behind a preloaded library, though this one replaces no allocator.

@@ -18,9 +18,10 @@ namespace whyoom::interpose {
 namespace {
 
 // The two processors' numbers do not collide.
-bool is_import(uint64_t relocation_type) {
-  return relocation_type == R_X86_64_JUMP_SLOT || relocation_type == R_X86_64_GLOB_DAT ||
-         relocation_type == R_AARCH64_JUMP_SLOT || relocation_type == R_AARCH64_GLOB_DAT;
+bool binds_address(uint64_t relocation_type) {
+  constexpr uint64_t kTypes[] = {R_X86_64_JUMP_SLOT,  R_X86_64_GLOB_DAT,  R_X86_64_64,
+                                 R_AARCH64_JUMP_SLOT, R_AARCH64_GLOB_DAT, R_AARCH64_ABS64};
+  return std::ranges::count(kTypes, relocation_type) != 0;
 }
 
 template <class T>
@@ -38,7 +39,7 @@ int protection_of(uintptr_t page, uintptr_t page_size) {
     uintptr_t page_size;
     int protection;
   } search{page, page_size, PROT_NONE};
-  dl_iterate_phdr(
+  recorder::iterate_modules(
       [](dl_phdr_info* module, size_t, void* out) {
         auto& found = *static_cast<Search*>(out);
         for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
@@ -88,36 +89,47 @@ std::unordered_map<const void*, std::string> LoadedLibrary::functions_containing
   return functions;
 }
 
-// Calls go through jump slots or, without a PLT, through plain GOT entries.
-std::vector<LoadedLibrary::Import> LoadedLibrary::imports(const std::function<bool(const char*)>& wanted) const {
-  if (!*this) return {};
+void for_each_binding(uintptr_t bias, const ElfW(Dyn) * dynamic, int table,
+                      const std::function<void(const Binding&)>& visit) {
   std::array<uintptr_t, DT_NUM> tags{};
-  for (const ElfW(Dyn)* entry = map_->l_ld; entry->d_tag != DT_NULL; ++entry) {
+  size_t without_symbol = 0;  // these come first
+  for (const ElfW(Dyn)* entry = dynamic; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
     if (entry->d_tag < DT_NUM) tags[entry->d_tag] = entry->d_un.d_val;
+    if (entry->d_tag == DT_RELACOUNT && table == DT_RELA) without_symbol = entry->d_un.d_val;
   }
-  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(tags[DT_SYMTAB]);
-  const auto* names = reinterpret_cast<const char*>(tags[DT_STRTAB]);
-  std::vector<Import> slots;
-  for (const auto& [table, size] : {std::pair(DT_JMPREL, DT_PLTRELSZ), std::pair(DT_RELA, DT_RELASZ)}) {
-    const std::span relocations(reinterpret_cast<const ElfW(Rela)*>(tags[table]), tags[size] / sizeof(ElfW(Rela)));
-    for (const ElfW(Rela) & relocation : relocations) {
-      const auto type = ELF64_R_TYPE(relocation.r_info);
-      if (!is_import(type)) continue;
-      const char* name = names + symbols[ELF64_R_SYM(relocation.r_info)].st_name;
-      if (wanted(name)) slots.push_back({name, reinterpret_cast<void**>(map_->l_addr + relocation.r_offset)});
-    }
+  // The loader adds the bias to these only where the dynamic section is writable.
+  const auto address = [&](int tag) { return tags[tag] < bias ? tags[tag] + bias : tags[tag]; };
+  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address(DT_SYMTAB));
+  const auto* names = reinterpret_cast<const char*>(address(DT_STRTAB));
+  const std::span relocations(reinterpret_cast<const ElfW(Rela)*>(address(table)),
+                              tags[table == DT_RELA ? DT_RELASZ : DT_PLTRELSZ] / sizeof(ElfW(Rela)));
+  for (const ElfW(Rela) & relocation : relocations.subspan(std::min(without_symbol, relocations.size()))) {
+    if (!binds_address(ELF64_R_TYPE(relocation.r_info)) || relocation.r_addend != 0) continue;
+    const ElfW(Sym) & symbol = symbols[ELF64_R_SYM(relocation.r_info)];
+    visit({names + symbol.st_name, &symbol, reinterpret_cast<void**>(bias + relocation.r_offset)});
+  }
+}
+
+// Calls go through jump slots or, without a PLT, through plain GOT entries.
+std::vector<Binding> LoadedLibrary::imports(const std::function<bool(const char*)>& wanted) const {
+  std::vector<Binding> slots;
+  if (!*this) return slots;
+  for (const int table : {DT_JMPREL, DT_RELA}) {
+    for_each_binding(map_->l_addr, map_->l_ld, table, [&](const Binding& binding) {
+      if (wanted(binding.name)) slots.push_back(binding);
+    });
   }
   return slots;
 }
 
 bool LoadedLibrary::redirect(const std::string& name, void* hook, void** real) const {
-  const std::vector<Import> slots = imports([&](const char* other) { return strcmp(other, name.c_str()) == 0; });
+  const std::vector<Binding> slots = imports([&](const char* other) { return strcmp(other, name.c_str()) == 0; });
   if (slots.empty()) return false;
   // As the loader would choose. The slot itself may still lead to the lazy binder, which would overwrite the hook.
-  *real = recorder::real_dlsym()(RTLD_DEFAULT, name.c_str());
+  *real = recorder::own_dlsym(RTLD_DEFAULT, name.c_str());
   if (*real == nullptr) *real = find_symbol(name.c_str());
   return *real != nullptr &&
-         std::ranges::all_of(slots, [&](const Import& import) { return write_pointer(import.slot, hook); });
+         std::ranges::all_of(slots, [&](const Binding& import) { return write_pointer(import.slot, hook); });
 }
 
 bool write_pointer(void** slot, void* value) {

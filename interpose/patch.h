@@ -11,6 +11,17 @@
 
 namespace whyoom::interpose {
 
+// A pointer that the loader filled in with a symbol's address.
+struct Binding {
+  const char* name;
+  const ElfW(Sym) * symbol;
+  void** slot;
+};
+
+// Calls `visit` for a module's bindings in its table DT_JMPREL or DT_RELA. It allocates nothing.
+void for_each_binding(uintptr_t bias, const ElfW(Dyn) * dynamic, int table,
+                      const std::function<void(const Binding&)>& visit);
+
 class LoadedLibrary {
  public:
   explicit LoadedLibrary(const char* soname);
@@ -27,12 +38,8 @@ class LoadedLibrary {
   // Functions of the file's full symbol table whose names contain `part`, by address.
   std::unordered_map<const void*, std::string> functions_containing(std::string_view part) const;
 
-  struct Import {
-    const char* name;
-    void** slot;
-  };
   // Each slot through which the library calls a function whose name is `wanted`.
-  std::vector<Import> imports(const std::function<bool(const char* name)>& wanted) const;
+  std::vector<Binding> imports(const std::function<bool(const char* name)>& wanted) const;
 
   // Points the import `name` at `hook`, after setting `real`.
   template <class Function>

@@ -38,7 +38,7 @@ bool redirect_symbols(const Redirection& function, uint64_t& bias) {
 
 std::vector<StaticData> list_static_data() {
   std::vector<StaticData> segments;
-  dl_iterate_phdr(
+  recorder::iterate_modules(
       [](dl_phdr_info* module, size_t, void* out) {
         for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
           if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;

@@ -1,11 +1,9 @@
 #include "recorder/attachment.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <mutex>
 
-#include "recorder/control_page.h"
+#include "recorder/fork_guard.h"
 #include "recorder/session.h"
 #include "recorder/signals.h"
 #include "recorder/traces.h"
@@ -21,27 +19,24 @@ constexpr auto kIdleInterval = 1s;
 // The job's thread may hold a lock that the request is waiting for.
 constexpr auto kJobPatience = 2s;
 
-constinit std::timed_mutex busy;
+constinit std::timed_mutex* busy = nullptr;  // a forked child makes its own
 constinit std::atomic<bool> exiting{false};
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool held_for_fork = false;
 
 class Server {
  public:
-  Server(ControlPage& page, LateWork work) : page_(page), work_(work) {}
+  Server(JobControl& control, LateWork work) : control_(control), work_(work) {}
 
   void run() {
-    for (;;) {
-      const uint32_t asked = page_.asked;
-      if (!step(asked)) return;
+    while (step(control_.fetch())) {
       const Clock::duration pause =
           attached_ ? std::clamp<Clock::duration>(deadline_ - Clock::now(), 0s, kFollowInterval) : kIdleInterval;
-      page_.asked.wait_while(asked, std::chrono::ceil<std::chrono::microseconds>(pause));
+      control_.wait_for_request(std::chrono::ceil<std::chrono::microseconds>(pause));
     }
   }
 
  private:
-  bool step(uint32_t asked) {
-    const std::lock_guard lock(busy);
+  bool step(const ControlPage& page) {
+    const std::lock_guard lock(*busy);
     if (exiting) return false;
     if (state == State::kStopped) {
       if (attached_ && work_.leave != nullptr) work_.leave();
@@ -49,48 +44,51 @@ class Server {
     }
     try {
       if (attached_ && Clock::now() >= deadline_) detach();
-      if (asked != page_.answered) {
-        answer(asked);
+      if (page.asked != page.answered) {
+        answer(page);
       } else if (attached_) {
         follow();
       }
-      renew_control_page(&page_);
+      control_.renew();
     } catch (const std::exception& error) {
       stop_recording(error.what());
     }
     return true;
   }
 
-  void answer(uint32_t asked) {
+  void answer(const ControlPage& request) {
     std::string problem;
-    if (page_.request == ControlPage::kAttach) {
-      problem = attached_ ? "whyoom is attached already" : attach();
+    if (request.request == ControlPage::kAttach) {
+      problem = attached_ ? "whyoom is attached already" : attach(request);
     } else if (attached_) {
       detach();
     }
     if (state == State::kStopped) return;
-    page_.problem.set(problem);
-    page_.answered.publish(asked);
+    control_.update([&](ControlPage& page) {
+      page.problem.set(problem);
+      page.answered.store(request.asked);
+    });
   }
 
-  std::string attach() {
+  std::string attach(const ControlPage& request) {
     constexpr uint64_t kLongestUs = uint64_t{1} << 52;
     std::filesystem::path trace;
     try {
-      trace = begin_trace(page_.directory.get(), page_.max_size);
+      trace = begin_trace(request.directory.get(), request.max_size);
     } catch (const std::exception& error) {
       return error.what();
     }
     attached_ = true;
-    page_.trace.set(trace.native());
+    control_.update([&](ControlPage& page) { page.trace.set(trace.native()); });
     set_status(ControlPage::kWaiting, ControlPage::kAttached);
     follow();
-    const uint64_t duration = std::min(page_.duration_us, kLongestUs);
+    const uint64_t duration = std::min(request.duration_us, kLongestUs);
     deadline_ = Clock::now() + std::chrono::microseconds(duration != 0 ? duration : kLongestUs);
     return {};
   }
 
   void follow() const {
+    const ForkGuard guard;
     if (work_.follow != nullptr) guarded(work_.follow);
   }
 
@@ -103,10 +101,10 @@ class Server {
 
   // Any thread may have stopped the recording meanwhile.
   void set_status(uint32_t from, uint32_t to) const {
-    if (page_.status.compare_exchange_strong(from, to)) page_.status.wake();
+    control_.update([&](ControlPage& page) { page.status.compare_exchange_strong(from, to); });
   }
 
-  ControlPage& page_;
+  JobControl& control_;
   const LateWork work_;
   bool attached_ = false;
   Clock::time_point deadline_;
@@ -114,21 +112,15 @@ class Server {
 
 }  // namespace
 
-void start_serving_requests(ControlPage& page, LateWork work) {
-  // A child would inherit the loader's list locked, if it were forked while a hook looks through that.
-  if (work.follow != nullptr) {
-    pthread_atfork([] { held_for_fork = state != State::kStopped && busy.try_lock_for(kJobPatience); },
-                   [] {
-                     if (held_for_fork) busy.unlock();
-                   },
-                   nullptr);
-  }
-  start_background_thread("whyoom-control", [&page, work] { Server(page, work).run(); });
+void start_serving_requests(JobControl& control, LateWork work) {
+  busy = new std::timed_mutex;
+  start_background_thread("whyoom-control", [&control, work] { Server(control, work).run(); });
 }
 
 void stop_serving_requests() {
   exiting = true;
-  const std::unique_lock lock(busy, kJobPatience);
+  if (busy == nullptr) return;
+  const std::unique_lock lock(*busy, kJobPatience);
 }
 
 }  // namespace whyoom::recorder

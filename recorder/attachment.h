@@ -1,7 +1,7 @@
 // Serves `whyoom attach` and `whyoom detach` on a thread of its own.
 #pragma once
 
-#include "trace_format/control.h"
+#include "recorder/control_page.h"
 
 namespace whyoom::recorder {
 
@@ -11,7 +11,7 @@ struct LateWork {
   void (*leave)() = nullptr;
 };
 
-void start_serving_requests(ControlPage& page, LateWork work);
+void start_serving_requests(JobControl& control, LateWork work);
 
 // Waits for a request that is being served. None is served afterwards, since the frameworks are being torn down.
 void stop_serving_requests();

@@ -1,85 +1,116 @@
 #include "recorder/control_page.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 
 #include <csignal>
 #include <random>
 
-#include "recorder/files.h"
+#include "trace_format/files.h"
+#include "trace_format/mappable.h"
 
 namespace whyoom::recorder {
 namespace {
 
 namespace fs = std::filesystem;
 
-constinit const fs::path* page_path = nullptr;
-
 // A process id means something only inside its namespace.
-std::string with_namespace(std::string_view prefix) {
+std::string page_prefix() {
   struct stat pids{};
   stat("/proc/self/ns/pid", &pids);
-  return std::string(prefix) + std::to_string(pids.st_ino) + ".";
-}
-
-void remove_leftovers(const fs::path& page) {
-  struct stat file{};
-  if (lstat(page.c_str(), &file) != 0 || file.st_uid != geteuid() || !S_ISREG(file.st_mode)) return;
-  // A trace that was open still needs its journal.
-  if (file.st_size == sizeof(ControlPage)) {
-    const std::string bytes = read_from_trace(page, 0, sizeof(ControlPage));
-    const auto& left = *reinterpret_cast<const ControlPage*>(bytes.data());
-    if (bytes.size() == sizeof left && left.status == ControlPage::kWaiting) unlink(left.journal.get().c_str());
-  }
-  unlink(page.c_str());
+  return std::string(kControlPrefix) + std::to_string(pids.st_ino) + ".";
 }
 
 void remove_pages_of_the_dead(const fs::path& folder) try {
-  const std::string prefix = with_namespace(kControlPrefix);
+  const std::string prefix = page_prefix();
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(prefix)) continue;
     const auto pid = static_cast<pid_t>(std::strtol(&name[prefix.size()], nullptr, 10));
     // One with our own id is from before an exec.
-    if (pid == getpid() || (pid > 0 && kill(pid, 0) != 0 && errno == ESRCH)) remove_leftovers(entry.path());
+    if (pid == getpid() || (pid > 0 && kill(pid, 0) != 0 && errno == ESRCH)) unlink(entry.path().c_str());
   }
 } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): another job is doing the same
 }
 
+// Zeroed, and with its blocks reserved. Null if that cannot be had.
 ControlPage* map_page(const fs::path& path) {
-  void* memory = map_new_file(path, sizeof(ControlPage));
-  if (memory != nullptr) madvise(memory, sizeof(ControlPage), MADV_DONTFORK);
+  if (!within_size_limit(sizeof(ControlPage)) || !safe_to_map(path.parent_path())) return nullptr;
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file) return nullptr;
+  void* memory = posix_fallocate(file.get(), 0, sizeof(ControlPage)) == 0
+                     ? mmap(nullptr, sizeof(ControlPage), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0)
+                     : MAP_FAILED;
+  if (memory == MAP_FAILED) {
+    unlink(path.c_str());
+    return nullptr;
+  }
+  madvise(memory, sizeof(ControlPage), MADV_DONTFORK);
   return static_cast<ControlPage*>(memory);
+}
+
+// Copies the bytes from offset `begin` up to `end`. Returns false if the file no longer has them.
+bool copy_fields(ControlPage& to, const ControlPage& from, size_t begin, size_t end) {
+  const iovec target{reinterpret_cast<char*>(&to) + begin, end - begin};
+  const iovec source{const_cast<char*>(reinterpret_cast<const char*>(&from)) + begin, end - begin};
+  const ssize_t copied = process_vm_readv(getpid(), &target, 1, &source, 1, 0);
+  if (copied >= 0 || errno == EFAULT) return copied == static_cast<ssize_t>(end - begin);
+  std::memcpy(target.iov_base, source.iov_base, end - begin);  // a sandbox forbids the call
+  return true;
+}
+
+constexpr size_t kStatusAt = offsetof(ControlPage, status);
+constexpr size_t kTextsAt = offsetof(ControlPage, trace);
+constexpr size_t kAskedAt = offsetof(ControlPage, asked);
+constexpr size_t kRequestAt = offsetof(ControlPage, request);
+
+// The words that a command waits for follow the texts that they announce, and the magic comes last.
+void publish(ControlPage& shared, const ControlPage& own) {
+  copy_fields(shared, own, kTextsAt, kAskedAt);
+  copy_fields(shared, own, kStatusAt, kTextsAt);
+  copy_fields(shared, own, 0, kStatusAt);
+  shared.status.wake();
+  shared.answered.wake();
 }
 
 }  // namespace
 
-std::string private_name(std::string_view prefix) {
-  return with_namespace(prefix) + std::to_string(getpid()) + "." + std::to_string(std::random_device()());
-}
-
-ControlPage* make_control_page() {
+JobControl* JobControl::make() {
+  const std::string name = page_prefix() + std::to_string(getpid()) + "." + std::to_string(std::random_device()());
   std::error_code ignored;
   for (const fs::path& folder : {fs::path("/dev/shm"), fs::absolute(fs::temp_directory_path(ignored), ignored)}) {
     remove_pages_of_the_dead(folder);
-    const fs::path path = folder / private_name(kControlPrefix);
-    if (ControlPage* page = map_page(path)) {
-      page_path = new fs::path(path);
-      return page;
-    }
+    if (ControlPage* page = map_page(folder / name)) return new JobControl(folder / name, page);
   }
   return nullptr;
 }
 
-void renew_control_page(ControlPage* page) {
-  ControlPage* fresh = access(page_path->c_str(), F_OK) != 0 ? map_page(*page_path) : nullptr;
-  if (fresh == nullptr) return;
-  std::memcpy(static_cast<void*>(fresh), page, sizeof *page);
-  mremap(fresh, sizeof *page, sizeof *page, MREMAP_MAYMOVE | MREMAP_FIXED, page);
+void JobControl::update(const std::function<void(ControlPage&)>& change) {
+  const std::lock_guard lock(mutex_);
+  change(own_);
+  publish(*shared_, own_);
 }
 
-void remove_control_page() {
-  if (page_path != nullptr) unlink(page_path->c_str());
+const ControlPage& JobControl::fetch() {
+  copy_fields(own_, *shared_, kAskedAt, kRequestAt);
+  if (own_.asked != own_.answered && !copy_fields(own_, *shared_, kRequestAt, sizeof own_)) {
+    own_.asked.store(own_.answered);
+  }
+  return own_;
+}
+
+void JobControl::renew() {
+  struct stat file{};
+  if (stat(path_.c_str(), &file) == 0 && file.st_size == sizeof own_) return;
+  remove();
+  ControlPage* fresh = map_page(path_);
+  if (fresh == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  copy_fields(*fresh, own_, kAskedAt, sizeof own_);
+  publish(*fresh, own_);
+  mremap(fresh, sizeof own_, sizeof own_, MREMAP_MAYMOVE | MREMAP_FIXED, shared_);
 }
 
 }  // namespace whyoom::recorder

@@ -1,8 +1,6 @@
 #include "recorder/core_memory.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 namespace whyoom::recorder {
 namespace {
@@ -10,9 +8,8 @@ namespace {
 constexpr size_t kLeastRoom = 2 << 20;
 
 // A forked child records nothing, so its core should not pass for the job's.
-Mapping map_privately(size_t bytes, int file) {
-  const int flags = MAP_PRIVATE | MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0);
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
+Mapping map_privately(size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return {};
   madvise(memory, bytes, MADV_DONTFORK);
   return {memory, {bytes}};
@@ -29,15 +26,6 @@ void extend(ImageHeader& header, std::string_view bytes, uint64_t journal_end) {
 
 void Unmap::operator()(void* memory) const { munmap(memory, bytes); }
 
-Mapping show_journal_to_cores(const std::filesystem::path& journal, size_t bytes) {
-  const int file = open(journal.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return {};
-  Mapping view = map_privately(bytes, file);
-  close(file);
-  if (view) static_cast<volatile char*>(view.get())[bytes - 1] = 1;
-  return view;
-}
-
 std::string_view ImageMemory::trace() const {
   const auto* header = static_cast<const ImageHeader*>(memory_.get());
   if (header == nullptr) return {};
@@ -47,7 +35,7 @@ std::string_view ImageMemory::trace() const {
 void ImageMemory::replace(std::initializer_list<std::string_view> parts, uint64_t journal_end) {
   size_t bytes = sizeof(ImageHeader);
   for (const std::string_view part : parts) bytes += part.size();
-  Mapping next = map_privately(2 * bytes + kLeastRoom, -1);
+  Mapping next = map_privately(2 * bytes + kLeastRoom);
   if (!next) throw std::bad_alloc();
   auto& header = *static_cast<ImageHeader*>(next.get());
   header.address = reinterpret_cast<uint64_t>(&header);

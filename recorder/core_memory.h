@@ -1,7 +1,6 @@
 // The job's side of trace_format/core_image.h.
 #pragma once
 
-#include <filesystem>
 #include <initializer_list>
 #include <memory>
 #include <string_view>
@@ -15,10 +14,6 @@ struct Unmap {
   void operator()(void* memory) const;
 };
 using Mapping = std::unique_ptr<void, Unmap>;
-
-// Core files leave shared file mappings out, but hold all of a private one once any page of it has been written. The
-// other pages go on showing the file. `bytes` must end with a page that the journal does not use.
-Mapping show_journal_to_cores(const std::filesystem::path& journal, size_t bytes);
 
 // A trace in anonymous memory that is whole at every instant.
 class ImageMemory {

@@ -19,13 +19,17 @@ struct Kind {
   uint32_t last_id = 0;
 };
 
-constinit std::mutex mutex;
+constinit std::mutex definitions_mutex;
+constinit std::atomic<bool> any_defined{false};
 
 }  // namespace
 
+bool anything_is_defined() { return any_defined || any_device_is_known(); }
+
 uint32_t define_encoded(uint32_t body, const std::string& fields) {
+  any_defined = true;
   static auto& kinds = *new std::unordered_map<uint32_t, Kind>;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(definitions_mutex);
   Kind& kind = kinds[body];
   if (const auto known = kind.ids.find(fields); known != kind.ids.end()) return known->second;
   // Forgetting is harmless: the same thing is then defined again under a new id.

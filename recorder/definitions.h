@@ -10,6 +10,9 @@ namespace whyoom::recorder {
 // Returns the id of the definition with these fields, which is journalled before any thread can learn that id.
 uint32_t define_encoded(uint32_t body, const std::string& fields);
 
+// False until the process has a device, a heap or a stack.
+bool anything_is_defined();
+
 // `body` is a field of Note; `fill(Fields&)` writes all but the id. This takes a lock: hot paths keep the result.
 template <class Fill>
 uint32_t define(uint32_t body, const Fill& fill) {

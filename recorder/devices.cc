@@ -28,13 +28,13 @@ constexpr uint64_t kFailureIntervalUs = 50'000;
 constexpr uint64_t kNotableHostChange = 16 << 20;
 
 struct Card {
-  std::string uuid;
-  uint64_t total = 0;
-  bool integrated = false;
+  std::optional<DeviceIdentity> identity;  // set once; absent while the driver has not answered
   int contexts = 0;
   std::string last_sample;
   uint64_t calls_at_last_sample = 0;
   uint64_t checkpoints_at_last_sample = 0;
+
+  bool integrated() const { return identity && identity->integrated; }
 };
 
 struct FailureBurst {
@@ -56,6 +56,7 @@ struct Devices {
   uint64_t calls_begun = 0;
   std::atomic<uint64_t> calls_ended = 0;
   std::atomic<uint64_t> next_change_sample = 0;
+  std::atomic<bool> any_known = false;
   FailureBurst device_failures;
   FailureBurst host_failures;
   bool nvml_tried = false;
@@ -69,57 +70,21 @@ Devices& devices() {
   return instance;
 }
 
-std::string format_uuid(const CUuuid& uuid) {
-  std::string text = "GPU";
-  for (int index = 0; index < 16; ++index) {
-    if (index == 0 || index == 4 || index == 6 || index == 8 || index == 10) text += '-';
-    const auto byte = static_cast<uint8_t>(uuid.bytes[index]);
-    text += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-  }
-  return text;
-}
-
-// While any thread captures a graph, some queries would spoil that capture unless this thread opts out.
-class RelaxedCapture {
- public:
-  RelaxedCapture() : exchanged_(driver().exchange_capture_mode(&mode_)) {}
-  ~RelaxedCapture() {
-    if (exchanged_) driver().exchange_capture_mode(&mode_);
-  }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-  bool exchanged_;
-};
-
-std::optional<CardUse> measure(int device, const std::string& uuid, bool ask_nvml) {
-  std::optional<CardUse> use = ask_nvml ? query_nvml(uuid) : std::nullopt;
-  size_t free = 0;
-  size_t total = 0;
-  if (current_device() == device && driver().memory_info(&free, &total)) {
-    if (!use) use.emplace();
-    use->free_bytes = free;
-  }
-  return use;
-}
-
 // Returns false if a memory call overlapped it, in which case it is kept only on request.
 bool take_sample(int device, bool ask_nvml, bool keep_unsettled) {
   Devices& all = devices();
   const uint64_t calls_before = all.calls_ended;
   std::unique_lock lock(all.mutex);
   Card& card = all.cards.at(device);
+  if (!card.identity) return true;
   lock.unlock();
 
-  const RelaxedCapture relaxed;
   refresh_stream_ordered_pools(device);
-  const std::optional<CardUse> use = measure(device, card.uuid, ask_nvml);
-  if (!use) return true;
-  unsigned flags = 0;
-  int primary_active = 0;
-  driver().primary_context_state(device, &flags, &primary_active);
+  const std::optional<CardUse> listed = ask_nvml ? query_nvml(*card.identity) : std::nullopt;
+  const std::optional<uint64_t> free = current_device() == device ? free_memory() : std::nullopt;
+  if (!listed && !free) return true;
+  const CardUse use = listed.value_or(CardUse{});
+  const bool primary_active = has_primary_context(device).value_or(current_device() == device);
 
   // Held until the sample is journalled, so that no call can begin in between.
   lock.lock();
@@ -127,17 +92,19 @@ bool take_sample(int device, bool ask_nvml, bool keep_unsettled) {
   if (!settled && !keep_unsettled) return false;
   const auto fill = [&](Fields& sample) {
     sample.add_int32(wire::Sample::device, device);
-    sample.add_uint64(wire::Sample::free_bytes, use->free_bytes);
+    sample.add_uint64(wire::Sample::free_bytes, free.value_or(use.free_bytes));
+    if (free && listed) sample.add_uint64(wire::Sample::card_free_bytes, use.free_bytes);
     sample.add_bool(wire::Sample::settled, settled);
-    sample.add_bool(wire::Sample::has_context, primary_active != 0 || card.contexts > 0);
-    sample.add_bool(wire::Sample::has_processes, use->has_processes);
-    sample.add_packed_uint32(wire::Sample::pid, use->pids.begin(), use->pids.end());
-    sample.add_packed_uint64(wire::Sample::process_bytes, use->process_bytes.begin(), use->process_bytes.end());
+    sample.add_bool(wire::Sample::has_context, primary_active || card.contexts > 0);
+    sample.add_bool(wire::Sample::has_processes, use.has_processes);
+    sample.add_packed_uint32(wire::Sample::pid, use.pids.begin(), use.pids.end());
+    sample.add_packed_uint64(wire::Sample::process_bytes, use.process_bytes.begin(), use.process_bytes.end());
   };
   std::string timeless = encode_note(wire::Note::sample, 0, fill);
   const uint64_t checkpoints = checkpoints_written;
-  const bool repeats = timeless == card.last_sample && calls_before == card.calls_at_last_sample &&
-                       checkpoints == card.checkpoints_at_last_sample;
+  // After an attach, a pool's baseline changes what is recorded without any call.
+  const bool repeats = baseline_number() == 0 && timeless == card.last_sample &&
+                       calls_before == card.calls_at_last_sample && checkpoints == card.checkpoints_at_last_sample;
   if (!repeats || keep_unsettled) observe(wire::Note::sample, fill);
   card.last_sample = std::move(timeless);
   card.calls_at_last_sample = calls_before;
@@ -186,11 +153,12 @@ void run_sampler() {
     bool shares_host_memory = false;
     for (const auto& [device, card] : all.cards) {
       ordinals.push_back(device);
-      shares_host_memory |= card.integrated;
+      shares_host_memory |= card.integrated();
     }
     lock.unlock();
     guarded([&] {
       for (const int device : ordinals) {
+        describe_device(device);
         if (!spilling()) take_sample(device, true, false);
       }
       if (shares_host_memory && !spilling()) follow_host(host_available);
@@ -204,33 +172,30 @@ void run_sampler() {
 
 }  // namespace
 
+bool any_device_is_known() { return devices().any_known; }
+
 uint64_t describe_device(int device) {
   Devices& all = devices();
   std::unique_lock lock(all.mutex);
-  if (const auto known = all.cards.find(device); known != all.cards.end()) return known->second.total;
+  Card& card = all.cards[device];
+  if (card.identity) return card.identity->total_bytes;
   lock.unlock();
-
-  CUuuid uuid{};
-  char name[256] = {};
-  size_t total = 0;
-  int integrated = 0;
-  driver().device_uuid(&uuid, device);
-  driver().device_name(name, sizeof name - 1, device);
-  driver().device_total(&total, device);
-  driver().device_attribute(&integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, device);
+  const std::optional<DeviceIdentity> identity = identify_device(device);
+  if (!identity) return 0;
 
   lock.lock();
-  const auto [card, added] = all.cards.try_emplace(device, Card{format_uuid(uuid), total, integrated != 0});
-  if (!added) return total;
-  observe(wire::Note::device, [&, &uuid_text = card->second.uuid](Fields& fields) {
+  if (card.identity) return identity->total_bytes;
+  card.identity = identity;
+  all.any_known = true;
+  observe(wire::Note::device, [&](Fields& fields) {
     fields.add_int32(wire::Device::ordinal, device);
-    fields.add_text(wire::Device::uuid, uuid_text);
-    fields.add_text(wire::Device::name, name);
-    fields.add_uint64(wire::Device::total_bytes, total);
-    fields.add_bool(wire::Device::integrated, integrated != 0);
+    fields.add_text(wire::Device::uuid, identity->uuid);
+    fields.add_text(wire::Device::name, identity->name);
+    fields.add_uint64(wire::Device::total_bytes, identity->total_bytes);
+    fields.add_bool(wire::Device::integrated, identity->integrated);
   });
   all.next_change_sample = 0;
-  return total;
+  return identity->total_bytes;
 }
 
 void count_context(int device, int change) {
@@ -259,8 +224,8 @@ void sample_after_change(int device) {
   all.changed.notify_all();
 }
 
-void sample_at_failure(int device) {
-  if (dormant()) return;
+bool sample_at_failure(int device) {
+  if (dormant()) return false;
   const Uncancellable uncancellable;
   Devices& all = devices();
   if (device != kHost) describe_device(device);
@@ -274,15 +239,16 @@ void sample_at_failure(int device) {
   std::vector<int> affected;
   bool host_affected = device == kHost;
   for (const auto& [ordinal, card] : all.cards) {
-    if (ordinal != device && !(device == kHost && card.integrated)) continue;
+    if (ordinal != device && !(device == kHost && card.integrated())) continue;
     affected.push_back(ordinal);
-    host_affected |= card.integrated;
+    host_affected |= card.integrated();
   }
   lock.unlock();
   for (const int ordinal : affected) {
     if (!take_sample(ordinal, thorough, true) && thorough) take_sample(ordinal, true, true);
   }
   if (host_affected && thorough) observe_host(read_host_memory());
+  return thorough;
 }
 
 void start_sampling() {
@@ -304,5 +270,7 @@ void stop_sampling() {
   all.changed.notify_all();
   all.changed.wait_for(lock, kNvmlPatience, [&] { return !all.running; });
 }
+
+void forget_parents_devices() { new (&devices()) Devices; }
 
 }  // namespace whyoom::recorder

@@ -1,49 +1,64 @@
-// The driver's queries. None of them creates a context or takes memory.
+// The driver's queries. None of them creates a context, takes memory or spoils a graph capture, and none is made
+// inside a CUPTI callback. Each gives nothing if the driver lacks it, refuses it or does not answer.
 #pragma once
 
 #include <cuda.h>
 
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace whyoom::recorder {
 
-// Calling one tells whether it succeeded; one that the driver lacks never does.
-template <class Function>
-class Query;
-template <class... Arguments>
-class Query<CUresult(Arguments...)> {
- public:
-  CUresult (*function)(Arguments...) = nullptr;
-  bool operator()(Arguments... arguments) const {
-    return function != nullptr && function(arguments...) == CUDA_SUCCESS;
-  }
-};
-
-struct Driver {
-  Query<decltype(cuCtxGetCurrent)> current_context;
-  Query<decltype(cuCtxGetDevice)> current_device;
-  Query<decltype(cuDeviceGetAttribute)> device_attribute;
-  Query<decltype(cuDeviceGetGraphMemAttribute)> graph_attribute;
-  Query<decltype(cuDeviceGetName)> device_name;
-  Query<decltype(cuDeviceGetUuid)> device_uuid;
-  Query<decltype(cuDevicePrimaryCtxGetState)> primary_context_state;
-  Query<decltype(cuDeviceTotalMem)> device_total;
-  Query<decltype(cuGetErrorName)> error_name;
-  Query<decltype(cuMemGetAddressRange)> address_range;
-  Query<decltype(cuMemGetInfo)> memory_info;
-  Query<decltype(cuMemPoolGetAttribute)> pool_attribute;
-  Query<decltype(cuPointerGetAttribute)> pointer_attribute;
-  Query<decltype(cuStreamIsCapturing)> is_capturing;
-  Query<decltype(cuThreadExchangeStreamCaptureMode)> exchange_capture_mode;
-};
-
 void load_driver();
-const Driver& driver();
 
 std::optional<int> current_device();
 CUcontext current_context();
+
+struct DeviceIdentity {
+  std::string uuid;  // as nvidia-smi prints it
+  std::string pci_bus_id;
+  std::string name;
+  uint64_t total_bytes = 0;
+  bool integrated = false;
+};
+std::optional<DeviceIdentity> identify_device(int device);
+
+std::optional<bool> has_primary_context(int device);
 // Those whose primary context is active. Nothing while CUDA is not initialised.
 std::optional<std::vector<int>> devices_with_context();
+
+// What this process may still take of the current device. A quota makes that less than the card has free.
+std::optional<uint64_t> free_memory();
+std::optional<uint64_t> pool_reserved_bytes(CUmemoryPool pool);
+std::optional<uint64_t> graph_reserved_bytes(int device);
+
+std::optional<uint64_t> size_of_block(uint64_t address);
+std::optional<int> device_holding(uint64_t address);
+bool is_managed(uint64_t address);
+
+struct StreamAllocation {
+  bool captured = false;  // it is a node of a graph, and no memory yet
+  CUmemoryPool pool = nullptr;
+  std::optional<int> device;  // may be kHost
+};
+// `device` is left out unless it is wanted, or there is no pool to know it by.
+StreamAllocation describe_stream_allocation(uint64_t address, CUstream stream, bool device_wanted);
+
+// Empty if it has none.
+std::string_view error_name(uint32_t error);
+
+// While any thread captures a graph, some driver calls would spoil that capture unless this thread opts out.
+class RelaxedCapture {
+ public:
+  RelaxedCapture();
+  ~RelaxedCapture();
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool exchanged_;
+};
 
 }  // namespace whyoom::recorder

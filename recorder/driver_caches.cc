@@ -40,17 +40,12 @@ void set_reserved(Pool& pool, uint64_t bytes) {
 }
 
 void refresh(CUmemoryPool handle, Pool& pool) {
-  cuuint64_t bytes = 0;
-  if (driver().pool_attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)) set_reserved(pool, bytes);
+  if (const std::optional<uint64_t> bytes = pool_reserved_bytes(handle)) set_reserved(pool, *bytes);
 }
 
-std::optional<PoolPlace> locate(CUdeviceptr pointer) {
-  unsigned type = CU_MEMORYTYPE_DEVICE;
-  int device = 0;
-  driver().pointer_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer);
-  if (type == CU_MEMORYTYPE_HOST) return PoolPlace{kHost, heap_id(kHost, Memory::STREAM_ORDERED)};
-  if (!driver().pointer_attribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)) return std::nullopt;
-  return PoolPlace{device, stream_ordered_heap(device)};
+std::optional<PoolPlace> place_on(std::optional<int> device) {
+  if (!device) return std::nullopt;
+  return PoolPlace{*device, *device == kHost ? heap_id(kHost, Memory::STREAM_ORDERED) : stream_ordered_heap(*device)};
 }
 
 }  // namespace
@@ -59,22 +54,22 @@ void claim_stream_ordered_pools(const char* framework) { pool_owner = framework;
 
 uint16_t stream_ordered_heap(int device) { return heap_id(device, Memory::STREAM_ORDERED, pool_owner.load()); }
 
-std::optional<PoolPlace> note_stream_ordered_allocation(CUdeviceptr pointer) {
-  CUmemoryPool handle = nullptr;
+StreamOrderedBlock note_stream_ordered_allocation(CUdeviceptr pointer, CUstream stream) {
   // After an attach, a pool's cache cannot be told from the blocks that it had already.
-  if (baseline_number() != 0 || !driver().pointer_attribute(&handle, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, pointer) ||
-      handle == nullptr) {
-    return locate(pointer);
-  }
+  const bool follows_pools = baseline_number() == 0;
+  const StreamAllocation found = describe_stream_allocation(pointer, stream, !follows_pools);
+  if (found.captured) return {.captured = true};
+  if (!follows_pools || found.pool == nullptr)
+    return {.place = place_on(found.device ? found.device : current_device())};
   const std::lock_guard lock(caches().mutex);
-  auto pool = caches().pools.find(handle);
+  auto pool = caches().pools.find(found.pool);
   if (pool == caches().pools.end()) {
-    const std::optional<PoolPlace> place = locate(pointer);
-    if (!place) return std::nullopt;
-    pool = caches().pools.emplace(handle, Pool{*place}).first;
+    const std::optional<PoolPlace> place = place_on(describe_stream_allocation(pointer, stream, true).device);
+    if (!place) return {};
+    pool = caches().pools.emplace(found.pool, Pool{*place}).first;
   }
-  refresh(handle, pool->second);
-  return pool->second.place;
+  refresh(found.pool, pool->second);
+  return {.place = pool->second.place};
 }
 
 void refresh_stream_ordered_pools(std::optional<int> device) {
@@ -91,8 +86,9 @@ void forget_stream_ordered_pool(CUmemoryPool pool) {
 
 void refresh_graph_memory(int device, uint32_t site, uint32_t thread) {
   const std::lock_guard lock(caches().mutex);
-  cuuint64_t reserved = 0;
-  if (!driver().graph_attribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)) return;
+  const std::optional<uint64_t> answer = graph_reserved_bytes(device);
+  if (!answer) return;
+  const uint64_t reserved = *answer;
   if (baseline_number() != 0 && !caches().graph_growth.contains(device)) site = before_attach_site();
   std::vector<Event>& growth = caches().graph_growth[device];
   uint64_t recorded = 0;

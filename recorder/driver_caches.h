@@ -18,8 +18,13 @@ struct PoolPlace {
   uint16_t heap;
 };
 
+struct StreamOrderedBlock {
+  bool captured = false;  // it is a node of a graph, and no memory yet
+  std::optional<PoolPlace> place;
+};
+
 // Records any growth of the pool that `pointer` has just come from.
-std::optional<PoolPlace> note_stream_ordered_allocation(CUdeviceptr pointer);
+StreamOrderedBlock note_stream_ordered_allocation(CUdeviceptr pointer, CUstream stream);
 void refresh_stream_ordered_pools(std::optional<int> device);
 // Call before the pool is destroyed: it cannot be asked afterwards.
 void forget_stream_ordered_pool(CUmemoryPool pool);

@@ -16,12 +16,9 @@ constexpr size_t kMaxSpilledRecords = 1 << 18;  // about 50 MiB
 
 }  // namespace
 
-JournalRing::JournalRing(void* memory, uint64_t slots, uint64_t id, std::chrono::milliseconds patience)
-    : header_(static_cast<JournalHeader*>(memory)),
-      slots_(reinterpret_cast<JournalSlot*>(header_ + 1)),
-      count_(slots),
-      patience_(patience) {
-  *header_ = {kJournalMagic, id, slots, 0, JournalHeader::kNoSpill, 0, 0};
+JournalRing::JournalRing(const SharedJournal& journal, uint64_t id, std::chrono::milliseconds patience)
+    : header_(&journal.header()), slots_(journal.slots().data()), count_(journal.slots().size()), patience_(patience) {
+  *header_ = {.magic = kJournalMagic, .id = id, .slots = count_, .spill_at = JournalHeader::kNoSpill};
   sem_init(&work_, 0, 0);
 }
 
@@ -66,10 +63,9 @@ void JournalRing::append_note(std::string note, NoteKind kind) {
   }
 }
 
-void JournalRing::wait_for_work(std::chrono::seconds longest) {
-  timespec deadline{};
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_sec += longest.count();
+void JournalRing::wait_for_work(std::chrono::milliseconds longest) {
+  const std::chrono::nanoseconds end = (std::chrono::system_clock::now() + longest).time_since_epoch();
+  const timespec deadline{end.count() / 1'000'000'000, end.count() % 1'000'000'000};
   sem_timedwait(&work_, &deadline);
 }
 

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "recorder/spill.h"
-#include "trace_format/journal.h"
+#include "trace_format/shared_journal.h"
 
 namespace whyoom::recorder {
 
@@ -17,15 +17,12 @@ namespace whyoom::recorder {
 // writer has caught up.
 class JournalRing {
  public:
-  // With a spare page, of any size, for show_journal_to_cores().
-  static constexpr size_t bytes_for(uint64_t slots) { return slots * sizeof(JournalSlot) + (128 << 10); }
   // 8 MiB, or a quarter of what the trace and its journal may take if that is less.
   static constexpr uint64_t slots_within(uint64_t max_size) {
     return std::min<uint64_t>(1 << 17, std::bit_floor(max_size / 4 / sizeof(JournalSlot)));
   }
 
-  // `memory` is zeroed and holds bytes_for(slots).
-  JournalRing(void* memory, uint64_t slots, uint64_t id, std::chrono::milliseconds patience);
+  JournalRing(const SharedJournal& journal, uint64_t id, std::chrono::milliseconds patience);
 
   // These throw when the spill, too, is full.
   void append(const Event& event) {
@@ -42,11 +39,11 @@ class JournalRing {
   bool spilling() const { return (load(header_->head) & JournalHeader::kClosed) != 0; }
   void abandon() { store(header_->abandoned, 1); }
   void set_id(uint64_t id) { store(header_->id, id); }
-  size_t bytes() const { return bytes_for(count_); }
+  size_t bytes() const { return SharedJournal::bytes_for(count_); }
   void wake_writer() { sem_post(&work_); }
 
   // The writer's calls.
-  void wait_for_work(std::chrono::seconds longest);
+  void wait_for_work(std::chrono::milliseconds longest);
   std::span<const JournalSlot> slots() const { return {slots_, count_}; }
   uint64_t head() const { return load(header_->head) & ~JournalHeader::kClosed; }
   uint64_t tail() const { return load(header_->tail); }

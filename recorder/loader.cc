@@ -5,8 +5,10 @@
 
 #include <atomic>
 #include <cerrno>
+#include <span>
 #include <string>
 #include <vector>
+#include "recorder/fork_guard.h"
 
 // The linker defines these for the module that holds this code.
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], _end[];
@@ -17,24 +19,40 @@ namespace {
 void* definition_in(const char* path, const char* name) {
   void* library = path == nullptr || *path == 0 ? nullptr : dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) return nullptr;
-  void* definition = real_dlsym()(library, name);
+  void* definition = own_dlsym(library, name);
   if (definition != nullptr && !is_own_address(definition)) return definition;
   dlclose(library);
   return nullptr;
 }
 
-void* search_all_libraries(const char* name) {
-  std::vector<std::string> paths;
-  dl_iterate_phdr(
+// A library that precedes this one calls it as its own next definition, so calling that back would never end.
+void* search_later_libraries(const char* name) {
+  struct Search {
+    bool preloaded = is_preloaded();
+    std::vector<std::string> paths;
+  } search;
+  iterate_modules(
       [](dl_phdr_info* module, size_t, void* out) {
-        static_cast<std::vector<std::string>*>(out)->emplace_back(module->dlpi_name);
+        auto& [preloaded, paths] = *static_cast<Search*>(out);
+        paths.emplace_back(module->dlpi_name);
+        if (preloaded && is_own_address(module->dlpi_phdr)) paths.clear();
         return 0;
       },
-      &paths);
-  for (const std::string& path : paths) {
+      &search);
+  for (const std::string& path : search.paths) {
     if (void* definition = definition_in(path.c_str(), name)) return definition;
   }
   return nullptr;
+}
+
+Dlsym libc_dlsym() {
+  static constinit std::atomic<Dlsym> known{nullptr};
+  Dlsym found = known.load(std::memory_order_relaxed);
+  // Asking for a version passes over other preloaded libraries' dlsym, which has none.
+  for (const char* version : {"GLIBC_2.34", "GLIBC_2.2.5", "GLIBC_2.17"}) {
+    if (found == nullptr) known = found = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", version));
+  }
+  return found;
 }
 
 }  // namespace
@@ -48,7 +66,7 @@ void* loaded_library(const char* soname) {
 void* find_visible_definition(const char* name, const void* caller) {
   Dl_info info{};
   void* definition = caller != nullptr && dladdr(caller, &info) != 0 ? definition_in(info.dli_fname, name) : nullptr;
-  if (definition == nullptr) definition = real_dlsym()(RTLD_NEXT, name);
+  if (definition == nullptr) definition = own_dlsym(RTLD_NEXT, name);
   clear_loader_error();
   return definition;
 }
@@ -56,7 +74,8 @@ void* find_visible_definition(const char* name, const void* caller) {
 void* find_definition(const char* name, const void* caller) {
   const int job_errno = errno;
   void* definition = find_visible_definition(name, caller);
-  if (definition == nullptr) definition = search_all_libraries(name);
+  if (definition == nullptr) definition = definition_in("libcuda.so.1", name);
+  if (definition == nullptr) definition = search_later_libraries(name);
   clear_loader_error();
   errno = job_errno;
   return definition;
@@ -64,7 +83,7 @@ void* find_definition(const char* name, const void* caller) {
 
 bool LibraryWatch::changed() {
   const uint64_t before = loads_;
-  dl_iterate_phdr(
+  iterate_modules(
       [](dl_phdr_info* module, size_t, void* out) {
         *static_cast<uint64_t*>(out) = module->dlpi_adds;
         return 1;
@@ -73,23 +92,67 @@ bool LibraryWatch::changed() {
   return loads_ != before;
 }
 
-Dlsym real_dlsym() {
-  static constinit std::atomic<Dlsym> next{nullptr};
-  Dlsym found = next.load(std::memory_order_relaxed);
-  if (found != nullptr) [[likely]] {
-    return found;
-  }
-  for (const char* version : {"GLIBC_2.34", "GLIBC_2.2.5", "GLIBC_2.17"}) {
-    if (found == nullptr) found = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", version));
-  }
-  // That may have passed over another preloaded library's dlsym, which has no version.
-  found = reinterpret_cast<Dlsym>(found(RTLD_NEXT, "dlsym"));
-  next.store(found, std::memory_order_relaxed);
+void* own_dlsym(void* library, const char* name) {
+  // dlsym goes by its return address, so this call must not become a jump.
+  void* volatile found = libc_dlsym()(library, name);
   return found;
 }
 
+Dlsym next_dlsym() {
+  static constinit std::atomic<Dlsym> next{nullptr};
+  const Dlsym found = next.load(std::memory_order_relaxed);
+  return found != nullptr ? found : next = reinterpret_cast<Dlsym>(own_dlsym(RTLD_NEXT, "dlsym"));
+}
+
+std::string shim_ahead() {
+  Dl_info first{};
+  const void* look_up = own_dlsym(RTLD_DEFAULT, "dlsym");
+  const bool leads = is_own_address(own_dlsym(RTLD_DEFAULT, "whyoom_attach")) && is_preloaded();
+  if (!leads || is_own_address(look_up) || dladdr(look_up, &first) == 0) return {};
+  return std::string(first.dli_fname) + " comes before whyoom in LD_PRELOAD, and takes its look-ups. Put whyoom first";
+}
+
+int iterate_modules(int (*visit)(dl_phdr_info* module, size_t size, void* data), void* data) {
+  const ForkGuard guard;
+  return dl_iterate_phdr(visit, data);
+}
+
+std::optional<LoadedModule> module_at(const void* address) {
+  std::pair<uintptr_t, std::optional<LoadedModule>> search(reinterpret_cast<uintptr_t>(address), std::nullopt);
+  iterate_modules(
+      [](dl_phdr_info* module, size_t, void* out) {
+        auto& [wanted, found] = *static_cast<decltype(search)*>(out);
+        const ElfW(Dyn)* dynamic = nullptr;
+        for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
+          const uintptr_t begin = module->dlpi_addr + segment.p_vaddr;
+          if (segment.p_type == PT_DYNAMIC) dynamic = reinterpret_cast<const ElfW(Dyn)*>(begin);
+          if (segment.p_type == PT_LOAD && wanted - begin < segment.p_memsz)
+            found = LoadedModule{module->dlpi_addr, nullptr, (segment.p_flags & PF_X) != 0};
+        }
+        if (found) found->dynamic = dynamic;
+        return static_cast<int>(found.has_value());
+      },
+      &search);
+  return search.second;
+}
+
+bool is_code(const void* address) {
+  const std::optional<LoadedModule> module = module_at(address);
+  return !module || module->is_code;  // code can be made at run time
+}
+
+bool has_loaded(std::string_view file_prefix) {
+  return iterate_modules(
+             [](dl_phdr_info* module, size_t, void* prefix) {
+               const std::string_view path = module->dlpi_name;
+               return static_cast<int>(
+                   path.substr(path.rfind('/') + 1).starts_with(*static_cast<std::string_view*>(prefix)));
+             },
+             &file_prefix) != 0;
+}
+
 bool is_preloaded() {
-  const bool found = real_dlsym()(dlopen(nullptr, RTLD_LAZY), "whyoom_attach") != nullptr;
+  const bool found = own_dlsym(dlopen(nullptr, RTLD_LAZY), "whyoom_attach") != nullptr;
   clear_loader_error();
   return found;
 }

@@ -1,8 +1,11 @@
 // Questions to the dynamic loader. They take its lock, so never ask while holding another.
 #pragma once
 
+#include <link.h>
 #include <atomic>
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace whyoom::recorder {
 
@@ -42,9 +45,26 @@ class LibraryWatch {
   uint64_t loads_ = 0;
 };
 
-// The next dlsym after the one that this library exports.
+// The dlsym that the job's look-ups go on to, which may be another preloaded library's.
 using Dlsym = void* (*)(void*, const char*);
-Dlsym real_dlsym();
+Dlsym next_dlsym();
+// The C library's, for whyoom's own look-ups. Through another's, RTLD_NEXT would pass over that library.
+void* own_dlsym(void* library, const char* name);
+
+// If a library that is preloaded before this one takes the job's look-ups, a clause that says so. Else empty.
+std::string shim_ahead();
+
+// dl_iterate_phdr, inside a ForkGuard.
+int iterate_modules(int (*visit)(dl_phdr_info* module, size_t size, void* data), void* data);
+
+struct LoadedModule {
+  uintptr_t bias;
+  const ElfW(Dyn) * dynamic;
+  bool is_code;  // at the address that was asked about
+};
+std::optional<LoadedModule> module_at(const void* address);
+bool is_code(const void* address);
+bool has_loaded(std::string_view file_prefix);
 
 // Whether this library, or another copy of it, is in the global scope.
 bool is_preloaded();
@@ -53,7 +73,7 @@ bool is_own_address(const void* address);
 
 template <class Pointer>
 bool bind(Pointer& pointer, void* library, const char* name) {
-  void* found = library == nullptr ? nullptr : real_dlsym()(library, name);
+  void* found = library == nullptr ? nullptr : own_dlsym(library, name);
   pointer = reinterpret_cast<Pointer>(found);
   return found != nullptr;
 }

@@ -3,36 +3,82 @@
 #include <dlfcn.h>
 #include <nvml.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstring>
+#include <map>
+#include <mutex>
 
+#include "recorder/fork_guard.h"
 #include "recorder/loader.h"
 
 namespace whyoom::recorder {
 namespace {
 
+using ListProcesses = decltype(&nvmlDeviceGetComputeRunningProcesses_v3);
+
 struct Nvml {
   decltype(&nvmlInit_v2) initialise;
-  decltype(&nvmlDeviceGetHandleByUUID) find_card;
+  decltype(&nvmlDeviceGetHandleByPciBusId_v2) card_at_bus_id;
+  decltype(&nvmlDeviceGetHandleByUUID) card_with_uuid;
+  decltype(&nvmlDeviceGetUUID) uuid;
   decltype(&nvmlDeviceGetMemoryInfo) memory;
-  decltype(&nvmlDeviceGetComputeRunningProcesses_v3) processes;
+  ListProcesses compute_processes;
+  ListProcesses graphics_processes;
 };
 
-constinit std::atomic<const Nvml*> loaded{nullptr};
-constinit std::atomic<bool> initialised{false};
+constinit std::atomic<const Nvml*> loaded_nvml{nullptr};
+constinit std::atomic<bool> nvml_initialised{false};
 
-void list_processes(const Nvml& nvml, nvmlDevice_t card, CardUse& use) {
+// A search by UUID initialises every GPU that it passes, so it is only for a MIG instance, which has no bus id.
+nvmlDevice_t search_for_card(const Nvml& nvml, const DeviceIdentity& device) {
+  nvmlDevice_t card = nullptr;
+  char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE] = {};
+  const bool found = (nvml.card_at_bus_id(device.pci_bus_id.c_str(), &card) == NVML_SUCCESS &&
+                      nvml.uuid(card, uuid, sizeof uuid) == NVML_SUCCESS && device.uuid == uuid) ||
+                     nvml.card_with_uuid(("MIG" + device.uuid.substr(3)).c_str(), &card) == NVML_SUCCESS ||
+                     nvml.card_with_uuid(device.uuid.c_str(), &card) == NVML_SUCCESS;
+  return found ? card : nullptr;
+}
+
+nvmlDevice_t find_card(const Nvml& nvml, const DeviceIdentity& device) {
+  static constinit std::mutex mutex;
+  static auto& cards = *new std::map<std::string, nvmlDevice_t>;
+  const std::lock_guard lock(mutex);
+  const auto [entry, added] = cards.try_emplace(device.uuid);
+  if (added) entry->second = search_for_card(nvml, device);
+  return entry->second;
+}
+
+// Drivers from 535.43 to 535.86 write 32 bytes for each process, where their successors write the header's 24. So the
+// stride is the one that accounts for all that the driver wrote.
+bool list_processes(ListProcesses list, nvmlDevice_t card, CardUse& use) {
   constexpr unsigned kMostProcesses = 512;
+  constexpr uint32_t kPidLimit = 1 << 22;
+  constexpr size_t kStrides[] = {sizeof(nvmlProcessInfo_t), 32};
   unsigned count = kMostProcesses;
-  // Twice the room: some drivers write a longer record than their header declares.
-  std::vector<nvmlProcessInfo_t> processes(2 * kMostProcesses);
-  if (nvml.processes == nullptr || nvml.processes(card, &count, processes.data()) != NVML_SUCCESS) return;
-  use.has_processes = true;
-  processes.resize(count);
-  for (const nvmlProcessInfo_t& process : processes) {
-    use.pids.push_back(process.pid);
-    const bool known = process.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE);
-    use.process_bytes.push_back(known ? process.usedGpuMemory : 0);
+  std::vector<nvmlProcessInfo_t> buffer(2 * kMostProcesses);
+  if (list == nullptr || list(card, &count, buffer.data()) != NVML_SUCCESS) return false;
+  for (const size_t stride : kStrides) {
+    std::vector<nvmlProcessInfo_t> processes(std::min(count, kMostProcesses));
+    for (size_t index = 0; index < processes.size(); ++index) {
+      std::memcpy(&processes[index], reinterpret_cast<const char*>(buffer.data()) + index * stride,
+                  sizeof processes[0]);
+    }
+    const auto* end = reinterpret_cast<const char*>(buffer.data()) + processes.size() * stride;
+    const bool wrote_beyond = std::any_of(end, end + stride, [](char byte) { return byte != 0; });
+    if (wrote_beyond || std::ranges::any_of(processes, [](const auto& process) { return process.pid > kPidLimit; }))
+      continue;
+    const std::vector<uint32_t> listed_before = use.pids;
+    for (const nvmlProcessInfo_t& process : processes) {
+      if (std::ranges::count(listed_before, process.pid) != 0) continue;
+      use.pids.push_back(process.pid);
+      const bool known = process.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE);
+      use.process_bytes.push_back(known ? process.usedGpuMemory : 0);
+    }
+    return true;
   }
+  return false;
 }
 
 }  // namespace
@@ -40,30 +86,34 @@ void list_processes(const Nvml& nvml, nvmlDevice_t card, CardUse& use) {
 void load_nvml() {
   void* library = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
   Nvml nvml{};
-  bind(nvml.processes, library, "nvmlDeviceGetComputeRunningProcesses_v3");
-  if (bind(nvml.initialise, library, "nvmlInit_v2") && bind(nvml.find_card, library, "nvmlDeviceGetHandleByUUID") &&
-      bind(nvml.memory, library, "nvmlDeviceGetMemoryInfo")) {
-    loaded = new Nvml(nvml);
+  bind(nvml.compute_processes, library, "nvmlDeviceGetComputeRunningProcesses_v3");
+  bind(nvml.graphics_processes, library, "nvmlDeviceGetGraphicsRunningProcesses_v3");
+  if (bind(nvml.initialise, library, "nvmlInit_v2") &&
+      bind(nvml.card_at_bus_id, library, "nvmlDeviceGetHandleByPciBusId_v2") &&
+      bind(nvml.card_with_uuid, library, "nvmlDeviceGetHandleByUUID") &&
+      bind(nvml.uuid, library, "nvmlDeviceGetUUID") && bind(nvml.memory, library, "nvmlDeviceGetMemoryInfo")) {
+    loaded_nvml = new Nvml(nvml);
   }
   clear_loader_error();
 }
 
 void initialise_nvml() {
-  const Nvml* nvml = loaded;
-  initialised = nvml != nullptr && nvml->initialise() == NVML_SUCCESS;
+  const ForkGuard guard;
+  const Nvml* nvml = loaded_nvml;
+  nvml_initialised = nvml != nullptr && nvml->initialise() == NVML_SUCCESS;
 }
 
-std::optional<CardUse> query_nvml(const std::string& uuid) {
-  if (!initialised) return std::nullopt;
-  const Nvml& nvml = *loaded;
-  nvmlDevice_t card = nullptr;
+std::optional<CardUse> query_nvml(const DeviceIdentity& device) {
+  if (!nvml_initialised) return std::nullopt;
+  const ForkGuard guard;
+  const Nvml& nvml = *loaded_nvml;
+  nvmlDevice_t card = find_card(nvml, device);
   nvmlMemory_t memory{};
-  const bool found = nvml.find_card(uuid.c_str(), &card) == NVML_SUCCESS ||
-                     nvml.find_card(("MIG" + uuid.substr(3)).c_str(), &card) == NVML_SUCCESS;
-  if (!found || nvml.memory(card, &memory) != NVML_SUCCESS) return std::nullopt;
+  if (card == nullptr || nvml.memory(card, &memory) != NVML_SUCCESS) return std::nullopt;
   CardUse use;
   use.free_bytes = memory.free;
-  list_processes(nvml, card, use);
+  use.has_processes = list_processes(nvml.compute_processes, card, use);
+  if (use.has_processes) list_processes(nvml.graphics_processes, card, use);
   return use;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include "recorder/driver.h"
 
 namespace whyoom::recorder {
 
@@ -18,7 +19,7 @@ struct CardUse {
 void load_nvml();
 // This can take seconds.
 void initialise_nvml();
-// Nothing, unless NVML is initialised and knows the card. `uuid` starts with "GPU-".
-std::optional<CardUse> query_nvml(const std::string& uuid);
+// Nothing, unless NVML is initialised and knows the card.
+std::optional<CardUse> query_nvml(const DeviceIdentity& device);
 
 }  // namespace whyoom::recorder

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
-#include <utility>
+#include <sstream>
 #include <vector>
+#include "trace_format/secrets.h"
 
 namespace whyoom::recorder {
 namespace {
@@ -18,8 +18,6 @@ constexpr const char* kRankVariables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_R
 constexpr const char* kRecordedVariables[] = {
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING", "LOCAL_RANK",
     "WORLD_SIZE",           "SLURM_JOB_ID",      "SLURM_LOCALID",       "OMPI_COMM_WORLD_LOCAL_RANK"};
-constexpr const char* kSecretWords[] = {"token", "key", "passw", "passphrase", "pwd", "secret", "credential", "auth"};
-constexpr char kMask[] = "***";
 
 std::string host_name() {
   utsname system{};
@@ -43,40 +41,24 @@ std::vector<std::string> command_line() {
   return command;
 }
 
-bool names_a_secret(const std::string& name) {
-  return std::ranges::any_of(kSecretWords, [&](const char* word) { return strcasestr(name.c_str(), word) != nullptr; });
-}
-
-// Hides the values of options named like a token, key or password, and passwords in URLs.
-std::vector<std::string> mask_secrets(std::vector<std::string> command) {
-  bool value_is_secret = false;
-  for (std::string& argument : command) {
-    const bool is_value =
-        std::exchange(value_is_secret,
-                      argument.starts_with('-') && argument.find('=') == std::string::npos && names_a_secret(argument));
-    if (is_value && !argument.starts_with("--")) argument = kMask;
-
-    // The name may be anywhere before its value, as in --env=API_KEY=value or a JSON or Python argument.
-    for (size_t at = 0; (at = argument.find_first_of("=: ", at)) != std::string::npos; ++at) {
-      if (names_a_secret(argument.substr(0, at))) {
-        argument.replace(at + 1, std::string::npos, kMask);
-        break;
-      }
-    }
-    const size_t scheme = argument.find("://");
-    const size_t user_end = argument.rfind('@');
-    if (scheme != std::string::npos && user_end != std::string::npos && user_end > scheme) {
-      argument.replace(scheme + 3, user_end - scheme - 3, kMask);
-    }
-  }
-  return command;
-}
-
 }  // namespace
 
 bool is_switched_on(const char* variable) {
   const char* value = getenv(variable);
   return value != nullptr && *value != 0 && std::string_view(value) != "0";
+}
+
+uint64_t process_age_us() {
+  constexpr int kFieldsBeforeStart = 19;
+  std::string text;
+  std::getline(std::ifstream("/proc/self/stat"), text, '\0');
+  std::istringstream fields(text.substr(text.rfind(')') + 1));
+  for (int index = 0; index < kFieldsBeforeStart; ++index) fields >> text;
+  uint64_t ticks = 0;
+  timespec now{};
+  if (!(fields >> ticks) || clock_gettime(CLOCK_BOOTTIME, &now) != 0) return 0;
+  const uint64_t start_us = (ticks + 1) * 1'000'000 / sysconf(_SC_CLK_TCK);
+  return std::max<uint64_t>(now.tv_sec * 1'000'000 + now.tv_nsec / 1000, start_us) - start_us;
 }
 
 std::string trace_stem() { return host_name() + ".rank" + std::to_string(rank()) + "." + std::to_string(getpid()); }
@@ -87,7 +69,7 @@ void describe_process(Fields& process) {
   process.add_uint32(Process::pid, getpid());
   process.add_uint32(Process::parent_pid, getppid());
   process.add_uint32(Process::rank, rank());
-  for (const std::string& argument : mask_secrets(command_line())) process.add_text(Process::command, argument);
+  for (const std::string& argument : mask_command(command_line())) process.add_text(Process::command, argument);
   for (const char* name : kRecordedVariables) {
     if (const char* value = getenv(name)) process.add_text(Process::environment, std::string(name) + "=" + value);
   }

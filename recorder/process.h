@@ -10,6 +10,9 @@ namespace whyoom::recorder {
 // Whether this environment variable is set to anything but 0.
 bool is_switched_on(const char* variable);
 
+// How long ago the process was started, rounded down.
+uint64_t process_age_us();
+
 // <host>.rank<R>.<pid>
 std::string trace_stem();
 

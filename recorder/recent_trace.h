@@ -20,6 +20,9 @@ class RecentTrace {
   // What a later trace needs of this one's notes, as chunks. Valid just after restart().
   std::string_view lasting_notes() const { return memory_.trace().substr(notes_begin_, notes_end_ - notes_begin_); }
 
+  // All but the process's own chunk.
+  std::string_view chunks() const { return memory_.trace().substr(notes_begin_); }
+
  private:
   static constexpr uint64_t kLastingNotesBudget = 8 << 20;
 

@@ -3,13 +3,13 @@
 #include "recorder/devices.h"
 #include "recorder/driver.h"
 #include "recorder/session.h"
+#include "recorder/uncancellable.h"
 
 namespace whyoom::recorder {
 
 void record_refusal(const Refusal& refusal) {
-  if (!refusal.inside_pool) sample_at_failure(refusal.device);
-  const char* error_name = nullptr;
-  if (refusal.error != 0) driver().error_name(static_cast<CUresult>(refusal.error), &error_name);
+  const bool thorough = !refusal.inside_pool && sample_at_failure(refusal.device);
+  const std::string_view name = refusal.error != 0 ? error_name(refusal.error) : "";
   observe(wire::Note::refusal, [&](Fields& fields) {
     using Field = wire::Refusal;
     fields.add_uint32(Field::heap, refusal.heap);
@@ -21,11 +21,13 @@ void record_refusal(const Refusal& refusal) {
     fields.add_uint32(Field::thread, refusal.thread);
     fields.add_text(Field::call, refusal.call);
     fields.add_uint32(Field::error, refusal.error);
-    if (error_name != nullptr) fields.add_text(Field::error_name, error_name);
+    if (!name.empty()) fields.add_text(Field::error_name, name);
     fields.add_bool(Field::inside_pool, refusal.inside_pool);
     fields.add_uint64(Field::limit, refusal.limit);
     if (refusal.harmless) fields.add_bool(Field::harmless, true);
   });
+  const Uncancellable uncancellable;
+  if (thorough) write_now();
 }
 
 }  // namespace whyoom::recorder

@@ -24,7 +24,7 @@ struct Refusal {
   bool harmless = false;
 };
 
-// Samples the device first, unless a pool may still retry.
+// Samples the device first and writes the trace out afterwards, unless a pool may still retry.
 void record_refusal(const Refusal& refusal);
 
 }  // namespace whyoom::recorder

@@ -10,9 +10,11 @@
 
 #include "recorder/clock.h"
 #include "recorder/control_page.h"
+#include "recorder/definitions.h"
 #include "recorder/devices.h"
 #include "recorder/driver.h"
-#include "recorder/files.h"
+#include "recorder/fork_guard.h"
+#include "recorder/loader.h"
 #include "recorder/nvml.h"
 #include "recorder/process.h"
 #include "recorder/signals.h"
@@ -22,6 +24,7 @@
 #include "recorder/trace_writer.h"
 #include "recorder/traces.h"
 #include "recorder/uncancellable.h"
+#include "trace_format/salvage.h"
 #include "trace_format/size.h"
 
 namespace whyoom::recorder {
@@ -47,53 +50,63 @@ uint64_t unix_us() {
 }
 
 struct Session {
-  Session(Mode how, const fs::path& journal_stem, uint64_t slots, ControlPage* control)
-      : mode(how),
-        page(control),
-        journal(map_journal(journal_stem, JournalRing::bytes_for(slots))),
-        ring(journal.memory, slots, 0, kProducerPatience),
-        writer(ring, journal.path) {}
+  Session(Mode how, uint64_t slots)
+      : mode(how), journal(SharedJournal::create(slots)), ring(journal, 0, kProducerPatience), writer(ring) {}
 
   const Mode mode;
   const pid_t pid = getpid();
-  ControlPage* const page;
   std::atomic<uint64_t> start = clock_us();
-  const JournalMapping journal;
+  const SharedJournal journal;
   JournalRing ring;
   TraceWriter writer;
-  std::atomic<std::packaged_task<void()>*> errand = nullptr;  // for the writer's thread
+  std::atomic<std::packaged_task<void()>*> task = nullptr;  // for the writer's thread
   std::promise<void> written;
+  std::atomic<bool> exiting = false;
   std::atomic<bool> closing = false;
   std::atomic<bool> torn_down = false;
 };
 
 constinit Session* session = nullptr;
+constinit JobControl* control = nullptr;
 constinit std::mutex start_mutex;
-constinit std::vector<std::string>* early_notes = nullptr;  // under start_mutex
+// Under start_mutex. A detached session keeps them too, for the session of a child that starts CUDA.
+constinit std::vector<std::string>* early_notes = nullptr;
+constinit bool loaded_late = false;
+constinit bool forked_after_recording = false;
 constinit char launch_directory[PATH_MAX] = {};
 constinit uint64_t launch_time = 0;
 
 // Any thread may have stopped the recording meanwhile.
 void change_state(State from, State to) { state.compare_exchange_strong(from, to); }
 
+// By the time of an attach, nothing says what the job's descriptor 2 has become. The command tells the user instead.
+void tell_user(const char* trouble, const char* outcome) {
+  if (control != nullptr) control->update([&](ControlPage& page) { page.problem.set(trouble); });
+  if (!loaded_late) print_line(std::string(trouble) + "; " + outcome);
+}
+
 void run_writer() {
+  salvage_journals();
   try {
     session->writer.serve([] {
-      if (const std::unique_ptr<std::packaged_task<void()>> errand{session->errand.exchange(nullptr)}) (*errand)();
+      if (const std::unique_ptr<std::packaged_task<void()>> task{session->task.exchange(nullptr)}) (*task)();
       return state != State::kStopped;
     });
-    if (session->closing && !session->journal.path.empty()) unlink(session->journal.path.c_str());
+    if (!session->closing) return session->written.set_value();
+    session->writer.check_written();
+    session->journal.remove();
   } catch (const std::exception& error) {
-    stop_recording(error.what());
+    session->closing ? tell_user(error.what(), "the trace's end waits in memory for the next whyoom command")
+                     : stop_recording(error.what());
   }
   session->written.set_value();
 }
 
 // Waits for it, and passes on what it throws.
 void on_writer_thread(std::function<void()> work) {
-  auto* errand = new std::packaged_task<void()>(std::move(work));
-  std::future<void> done = errand->get_future();
-  session->errand = errand;
+  auto* task = new std::packaged_task<void()>(std::move(work));
+  std::future<void> done = task->get_future();
+  session->task = task;
   session->ring.wake_writer();
   while (done.wait_for(100ms) != std::future_status::ready) {
     if (state == State::kStopped) throw std::runtime_error("recording has stopped");
@@ -102,7 +115,7 @@ void on_writer_thread(std::function<void()> work) {
 }
 
 void on_job_exit(int status, void* /*unused*/) {
-  if (getpid() != session->pid) return;
+  if (session == nullptr || getpid() != session->pid || session->exiting.exchange(true)) return;
   const Uncancellable uncancellable;
   stop_serving_requests();
   guarded([&] {
@@ -118,7 +131,7 @@ std::string process_note(uint64_t journal_id, bool attached) {
     process.add_uint64(wire::Process::start_unix_us, unix_us() - now());
     process.add_uint64(wire::Process::launch_unix_us, launch_time);
     process.add_text(wire::Process::directory, launch_directory);
-    process.add_text(wire::Process::journal_path, session->journal.path.native());
+    process.add_uint32(wire::Process::journal_key, session->journal.key());
     process.add_uint64(wire::Process::journal_id, journal_id);
     if (attached) {
       process.add_uint64(wire::Process::attach_unix_us, unix_us());
@@ -132,8 +145,14 @@ std::string process_note(uint64_t journal_id, bool attached) {
 // Each trace gives the journal a new id, so that an earlier one does not take this one's records for its own.
 void open_trace(const fs::path& trace, uint64_t max_size) {
   const uint64_t journal_id = unix_us() ^ (uint64_t{std::random_device()()} << 32);
+  session->journal.trace_path().set(trace.native());
   session->ring.set_id(journal_id);
   session->writer.open(trace, process_note(journal_id, session->mode != Mode::kFromStart), max_size);
+}
+
+void close_trace() {
+  session->writer.close();
+  session->ring.set_id(0);
 }
 
 void make_recording_session() {
@@ -143,41 +162,41 @@ void make_recording_session() {
   const uint64_t max_size = max_size_from_environment();
   const fs::path trace = create_trace(fs::absolute(directory), trace_stem());
   try {
-    session = new Session(Mode::kFromStart, trace, JournalRing::slots_within(max_size), make_control_page());
+    session = new Session(Mode::kFromStart, JournalRing::slots_within(max_size));
     open_trace(trace, max_size);
   } catch (const std::exception&) {
     unlink(trace.c_str());
-    if (session != nullptr) unlink(session->journal.path.c_str());
+    if (session != nullptr) session->journal.remove();
     throw;
   }
-  if (session->page != nullptr) session->page->trace.set(trace.native());
+  if (control != nullptr) control->update([&](ControlPage& page) { page.trace.set(trace.native()); });
 }
 
 void make_waiting_session(Mode mode) {
-  ControlPage* page = make_control_page();
-  if (page == nullptr) throw std::runtime_error("no file can be mapped in /dev/shm or the temporary folder");
-  page->status.store(ControlPage::kWaiting);
+  if (control == nullptr) throw std::runtime_error("no file can be mapped in /dev/shm or the temporary folder");
   std::error_code error;
   const fs::path temporary = fs::temp_directory_path(error);
-  const fs::path stem = fs::absolute(error ? "/tmp" : temporary) / private_name("whyoom.");
-  session = new Session(mode, stem, JournalRing::slots_within(kDefaultMaxSize), page);
+  control->update([&](ControlPage& page) {
+    page.status.store(ControlPage::kWaiting);
+    page.temporary_folder.set(fs::absolute(error ? "/tmp" : temporary).native());
+  });
+  session = new Session(mode, JournalRing::slots_within(kDefaultMaxSize));
   session->writer.set_process(process_note(0, false));
 }
 
 void open_session(Mode mode, LateWork work) {
+  control = JobControl::make();
   mode == Mode::kFromStart ? make_recording_session() : make_waiting_session(mode);
   hook_python();
   start_background_thread("whyoom-writer", run_writer);
   if (early_notes != nullptr) {
-    for (std::string& note : *early_notes) record_note(std::move(note), NoteKind::kDefinition);
+    for (const std::string& note : *early_notes) record_note(note, NoteKind::kDefinition);
   }
   asleep = mode == Mode::kDormant;
   change_state(State::kIdle, mode == Mode::kLoadedLate ? State::kDetached : State::kRecording);
   if (on_exit(on_job_exit, nullptr) != 0) stop_serving_requests();  // it is exiting already
-  mode == Mode::kFromStart ? start_sampling() : start_serving_requests(*session->page, work);
-  if (session->page == nullptr) return;
-  session->page->journal.set(session->journal.path.native());
-  session->page->magic = kControlMagic;
+  mode == Mode::kFromStart ? start_sampling() : start_serving_requests(*control, work);
+  if (control != nullptr) control->update([](ControlPage& page) { page.magic = kControlMagic; });
 }
 
 bool wait_for_hooks() {
@@ -192,36 +211,61 @@ bool wait_for_hooks() {
   const int job_errno = errno;
   if (getcwd(launch_directory, sizeof launch_directory) == nullptr) launch_directory[0] = 0;
   launch_time = unix_us();
+  remember_standard_error();
   errno = job_errno;
 }
 
 // This runs after the job's exit handlers, so what they free is recorded too.
 [[gnu::destructor]] void close_session() {
-  if (session == nullptr || getpid() != session->pid) {
-    state = State::kStopped;
-    return;
+  if (has_forked_a_child()) salvage_journals();  // forked workers end with _exit or a signal
+  const bool own = session != nullptr && getpid() == session->pid;
+  if (state == State::kIdle && has_loaded("libcuda.so")) {
+    if (const std::string shim = shim_ahead(); !shim.empty()) print_line("nothing was recorded: " + shim);
   }
-  session->closing = state != State::kStopped;
+  if (own) session->closing = state != State::kStopped;
   state = State::kStopped;
-  if (session->closing) {
+  if (own) {
     session->ring.wake_writer();
-    session->written.get_future().wait_for(kExitPatience);
+    if (session->closing) session->written.get_future().wait_for(kExitPatience);
   }
-  if (session->page != nullptr) session->page->status.publish(ControlPage::kExited);
-  remove_control_page();
+  if (control == nullptr || !control->is_own()) return;
+  control->update([](ControlPage& page) {
+    if (page.status != ControlPage::kStopped) page.status.store(ControlPage::kExited);
+  });
+  control->remove();
+}
+
+// CUDA cannot be used after a fork, and the child's frees are not the parent's. But a parent that was attached before
+// it used CUDA has recorded nothing, so its child can start CUDA and be attached in turn.
+void leave_session_to_parent() {
+  const bool reusable = loaded_late && state != State::kStopped && !anything_is_defined() && start_mutex.try_lock();
+  state = reusable ? State::kDetached : State::kStopped;
+  forked_after_recording = !reusable;
+  session = nullptr;
+  control = nullptr;
+  if (!reusable) return;
+  start_mutex.unlock();
+  RunningHook::forget_all();
+  forget_parents_devices();
+}
+
+void load_libraries() {
+  const ForkGuard guard;
+  if (!load_unwinder()) warn("Native stacks are missing: libunwind.so.8 could not be loaded.");
+  if (const std::string problem = find_python(); !problem.empty()) warn("Python stacks are missing: " + problem + ".");
+  if (const std::string shim = shim_ahead(); !shim.empty()) warn("Driver calls may be missing: " + shim + ".");
+  load_driver();
+  load_nvml();
 }
 
 void start_once(Mode mode, LateWork work) {
-  // CUDA cannot be used after a fork, and the child's frees are not the parent's.
-  pthread_atfork(nullptr, nullptr, [] { state = State::kStopped; });
-  // Before the lock: a thread inside dlopen holds the loader's, and may be on its way here.
-  if (!load_unwinder()) warn("Native stacks are missing: libunwind.so.8 could not be loaded.");
-  if (const std::string problem = find_python(); !problem.empty()) warn("Python stacks are missing: " + problem + ".");
-  load_driver();
-  load_nvml();
+  if (static constinit std::atomic<bool> watching{false}; !watching.exchange(true)) {
+    pthread_atfork(nullptr, nullptr, leave_session_to_parent);
+  }
+  load_libraries();  // before the lock: a thread inside dlopen holds the loader's, and may be on its way here
 
   const std::lock_guard lock(start_mutex);
-  if (state != State::kIdle) return;
+  if (session != nullptr || state == State::kStopped) return;
   remember_launch();  // another library's constructor may use CUDA before ours has run
   open_session(mode, work);
 }
@@ -239,10 +283,17 @@ void start_session() {
   errno = job_errno;
 }
 
+void check_is_not_forked() {
+  if (forked_after_recording)
+    throw std::runtime_error("it was forked from a process that had started CUDA, so it cannot use the GPU");
+}
+
 void start_detached_session(LateWork work) {
   if (state == State::kStopped || (state == State::kIdle && session != nullptr))
     throw std::runtime_error("whyoom has stopped in it");
-  if (state == State::kIdle) start_once(Mode::kLoadedLate, work);
+  // Source files that changed since the job began, not just since the attach, may not be the ones that it runs.
+  if (!std::exchange(loaded_late, true)) launch_time = unix_us() - process_age_us();
+  if (session == nullptr) start_once(Mode::kLoadedLate, work);
 }
 
 fs::path begin_trace(const fs::path& directory, uint64_t max_size) {
@@ -256,8 +307,10 @@ fs::path begin_trace(const fs::path& directory, uint64_t max_size) {
         session->start = clock_us();
       }
       open_trace(trace, max_size);
+      session->writer.check_written();
     });
   } catch (const std::exception&) {
+    on_writer_thread(close_trace);
     unlink(trace.c_str());
     throw;
   }
@@ -282,26 +335,24 @@ void end_trace() {
     for (int tries = 0; !session->writer.drain() && session->ring.tail() < end && tries < 5000; ++tries) {
       std::this_thread::sleep_for(1ms);
     }
-    session->writer.close();
-    session->ring.set_id(0);
+    close_trace();
   });
   asleep = session->mode == Mode::kDormant;
 }
 
 void stop_recording(const char* reason) {
   const Uncancellable uncancellable;
-  const State before = state.exchange(State::kStopped);
-  if (before == State::kStopped) return;
+  if (state.exchange(State::kStopped) == State::kStopped) return;
   if (session != nullptr) {
     session->ring.abandon();
     session->ring.wake_writer();
   }
-  if (session != nullptr && session->page != nullptr) {
-    session->page->problem.set(reason);
-    session->page->status.publish(ControlPage::kStopped);
-    session->page->magic = kControlMagic;
-  }
-  print_stop_line(reason);
+  tell_user(reason, "the job runs on unrecorded");
+  if (control == nullptr) return;
+  control->update([](ControlPage& page) {
+    page.status.store(ControlPage::kStopped);
+    page.magic = kControlMagic;
+  });
 }
 
 uint64_t now() {
@@ -318,14 +369,14 @@ void record(Event event) {
 
 void record_note(std::string note, NoteKind kind) { session->ring.append_note(std::move(note), kind); }
 
+void write_now() { session->writer.write_now(); }
+
 void record_note_eventually(std::string note) {
-  if (state == State::kIdle) {
+  if (state == State::kIdle || (loaded_late && state != State::kStopped && !anything_is_defined())) {
     const std::lock_guard lock(start_mutex);
-    if (state == State::kIdle) {
-      if (early_notes == nullptr) early_notes = new std::vector<std::string>;
-      early_notes->push_back(std::move(note));
-      return;
-    }
+    if (early_notes == nullptr) early_notes = new std::vector<std::string>;
+    early_notes->push_back(note);
+    if (session == nullptr) return;
   }
   if (state == State::kStopped) return;
   const int job_errno = errno;

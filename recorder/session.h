@@ -66,6 +66,8 @@ class RunningHook {
 
   bool too_late() const { return counted_ && state != State::kRecording; }
   static bool any() { return count != 0; }
+  // In a forked child, which has none of the threads.
+  static void forget_all() { count = 0; }
 
  private:
   alignas(64) static inline constinit std::atomic<int> count{0};
@@ -108,6 +110,8 @@ bool spilling();
 // Gives the event its time.
 void record(Event event);
 void record_note(std::string note, NoteKind kind);
+// Waits briefly until all records so far are in the trace, which outlives a container and a machine.
+void write_now();
 
 template <class Fill>
 void observe(uint32_t body, const Fill& fill) {

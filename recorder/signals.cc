@@ -2,17 +2,36 @@
 
 #include <unistd.h>
 
+#include <sys/stat.h>
 #include <cerrno>
 #include <climits>
 #include <csignal>
 #include <cstdio>
+#include <optional>
 #include <thread>
 
 namespace whyoom::recorder {
 
-void print_stop_line(const char* reason) {
+namespace {
+
+using FileIdentity = std::pair<dev_t, ino_t>;
+
+constinit std::optional<FileIdentity> first_standard_error;
+
+std::optional<FileIdentity> standard_error() {
+  struct stat file{};
+  return fstat(STDERR_FILENO, &file) == 0 ? std::optional(FileIdentity(file.st_dev, file.st_ino)) : std::nullopt;
+}
+
+}  // namespace
+
+void remember_standard_error() { first_standard_error = standard_error(); }
+
+void print_line(std::string_view text) {
+  if (!first_standard_error || standard_error() != first_standard_error) return;
   char line[PATH_MAX + 256];
-  const int length = snprintf(line, sizeof line, "whyoom: %.4096s; the job runs on unrecorded\n", reason);
+  const int length =
+      snprintf(line, sizeof line, "whyoom: %.*s\n", std::min<int>(text.size(), PATH_MAX + 200), text.data());
   // A closed pipe or a file at its size limit must not signal the job.
   sigset_t signals;
   sigset_t before;

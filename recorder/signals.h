@@ -2,11 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 
 namespace whyoom::recorder {
 
-// The one line that a job ever gets on standard error.
-void print_stop_line(const char* reason);
+// Call before the job's own code runs.
+void remember_standard_error();
+// The one line that a job ever gets. It is dropped if descriptor 2 has become another file, which may hold data.
+void print_line(std::string_view text);
 
 // A detached thread that receives none of the job's signals.
 void start_background_thread(const char* name, std::function<void()> work);

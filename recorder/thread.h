@@ -9,6 +9,8 @@
 #include "recorder/stacks/native_memo.h"
 #include "recorder/stacks/python_memo.h"
 
+struct CUctx_st;
+
 namespace whyoom::recorder {
 
 // Who asked: where, and on which thread.
@@ -40,12 +42,20 @@ struct PoolRequest {
 // What a request says about its own refusal, with the driver's last answer if there was one.
 Refusal refusal_of(const PoolRequest& request);
 
+// What CUPTI says about the callback that this thread is in.
+struct CuptiCallback {
+  CUctx_st* context;
+  std::optional<int> device;
+};
+
 // Plain data, and small: a library loaded into a running job gets about 1 KiB of such storage.
 struct ThreadSlots {
   class ThreadCache* cache;
   const PendingTensor* tensor;
   PoolRequest* request;
+  const CuptiCallback* callback;
   bool in_driver_call;
+  bool in_brief_wrapper;  // of a call that is recorded only if it fails
 };
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadSlots thread_slots;
 

@@ -10,18 +10,17 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kFlushInterval = 2s;
+constexpr auto kFlushInterval = 500ms;
+constexpr auto kRetryInterval = 100ms;
+constexpr auto kLongestWriteNow = 100ms;
+// A folder that was renamed may come back, and one that is being deleted must not gain a file meanwhile.
+constexpr auto kLostTracePatience = 3s;
 
 }  // namespace
 
 uint64_t max_size_from_environment() {
   const char* text = getenv("WHYOOM_MAX_SIZE");
   return text != nullptr && *text != 0 ? parse_max_size(text) : kDefaultMaxSize;
-}
-
-TraceWriter::TraceWriter(JournalRing& ring, const std::filesystem::path& journal)
-    : ring_(ring), journal_view_(show_journal_to_cores(journal, ring.bytes())) {
-  restart_image();
 }
 
 void TraceWriter::open(const std::filesystem::path& trace, std::string_view process_note,
@@ -31,19 +30,40 @@ void TraceWriter::open(const std::filesystem::path& trace, std::string_view proc
   auto file = std::make_shared<BoundedFile>(trace, limit - std::min<uint64_t>(ring_.bytes(), limit / 3));
   process_note_ = process_note;
   const std::string checkpoint = restart_image();
-  chunk_.add_note(process_note);
-  std::string start = trace_preamble() + chunk_.finish(ring_.tail());
+  std::string start = trace_start();
   start += recent_.lasting_notes();
   // The last chunk says where the journal takes over.
-  if (ring_.tail() != 0) start += checkpoint.empty() ? chunk_.finish(ring_.tail()) : checkpoint;
+  if (taken_ != 0) start += checkpoint.empty() ? chunk_.finish(taken_) : checkpoint;
   file->append(start);
+  stalled_ = !file->flush();
   file_ = std::move(file);
   ++checkpoints_written;
 }
 
+std::string TraceWriter::trace_start() {
+  chunk_.add_note(process_note_);
+  return trace_preamble() + chunk_.finish(taken_);
+}
+
 void TraceWriter::close() {
+  hurried_ = true;
   drain();
   file_.reset();
+  flush();
+}
+
+void TraceWriter::check_written() const {
+  if (stalled_) throw std::system_error(*file_->trouble());
+}
+
+void TraceWriter::write_now() {
+  const uint64_t end = ring_.head();
+  hurried_ = true;
+  ring_.wake_writer();
+  for (const auto deadline = Clock::now() + kLongestWriteNow;
+       ring_.tail() < end && !stalled_ && Clock::now() < deadline;) {
+    std::this_thread::sleep_for(50us);
+  }
 }
 
 void TraceWriter::set_process(std::string_view process_note) {
@@ -60,8 +80,8 @@ void TraceWriter::forget_blocks() {
 
 // Returns the checkpoint that the image now starts from.
 std::string TraceWriter::restart_image() {
-  std::string checkpoint = events_ != 0 ? chunk_.checkpoint(table_.checkpoint(), ring_.tail()) : "";
-  recent_.restart(process_note_, checkpoint, events_, last_time_, ring_.tail());
+  std::string checkpoint = events_ != 0 ? chunk_.checkpoint(table_.checkpoint(), taken_) : "";
+  recent_.restart(process_note_, checkpoint, events_, last_time_, taken_);
   events_at_checkpoint_ = events_;
   bytes_since_checkpoint_ = 0;
   return checkpoint;
@@ -71,34 +91,58 @@ bool TraceWriter::drain() {
   const uint64_t head = ring_.head();
   while (drain_piece(head) && ring_.tail() != head) {
   }
-  return ring_.tail() == head;
+  return ring_.tail() == head && !stalled_;
 }
 
 // Returns whether it got anywhere.
 bool TraceWriter::drain_piece(uint64_t head) {
   const uint64_t tail = ring_.tail();
-  const uint64_t reached = copy_slots(ring_.slots(), tail, head, Unfinished::kStop, chunk_, ring_.slots().size() / 2);
-  if (!chunk_.empty()) write_chunk(reached);
-  ring_.release_up_to(reached);
+  if (!flush()) return false;
+  taken_ = copy_slots(ring_.slots(), taken_, head, Unfinished::kStop, chunk_, ring_.slots().size() / 2);
+  if (!chunk_.empty()) write_chunk();
+  if (!flush()) return false;
 
   if (const std::optional<Spill> spill = ring_.take_spill()) {
     spill->copy_to(chunk_);
-    write_chunk(reached);
-    ring_.spill_written();
+    spill_taken_ = true;
+    write_chunk();
     write_checkpoint();
   }
   if (checkpoint_due()) write_checkpoint();
-  return reached != tail;
+  flush();
+  return taken_ != tail;
 }
 
-void TraceWriter::write_chunk(uint64_t journal_end) {
+// Slots are freed only once their records are in the file, so that a kill at any time loses none.
+bool TraceWriter::flush() {
+  if (file_ && !file_->flush()) {
+    const std::optional<Clock::duration> lost_for = file_->lost_for();
+    if (lost_for && (hurried_ || *lost_for >= kLostTracePatience)) replace_lost_trace();
+    stalled_ = !lost_for || !file_->flush();
+    if (stalled_) return false;
+  }
+  stalled_ = false;
+  ring_.release_up_to(taken_);
+  if (std::exchange(spill_taken_, false)) ring_.spill_written();
+  return true;
+}
+
+// From the core image, which says what it lacks.
+void TraceWriter::replace_lost_trace() {
+  if (recent_.chunks().size() > file_->limit() / 2) restart_image();
+  std::string trace = trace_start();
+  trace += recent_.chunks();
+  file_->replace(trace + chunk_.finish(taken_));
+}
+
+void TraceWriter::write_chunk() {
   for (const Event& event : chunk_.events()) table_[event.heap].apply(event);
   if (!chunk_.events().empty()) last_time_ = chunk_.events().back().time;
   events_ += chunk_.events().size();
   for_each_in(chunk_.notes(), wire::Chunk::notes, [&](std::string_view note) { recent_.on_note(parse_note(note)); });
-  const std::string bytes = chunk_.finish(journal_end);
+  const std::string bytes = chunk_.finish(taken_);
   bytes_since_checkpoint_ += bytes.size();
-  recent_.add_chunk(bytes, journal_end);
+  recent_.add_chunk(bytes, taken_);
   if (file_) file_->append(bytes);
 }
 
@@ -112,8 +156,8 @@ bool TraceWriter::checkpoint_due() const {
 }
 
 void TraceWriter::write_checkpoint() {
-  const std::string bytes = chunk_.checkpoint(table_.checkpoint(), ring_.tail());
-  recent_.add_checkpoint(bytes, events_, last_time_, ring_.tail());
+  const std::string bytes = chunk_.checkpoint(table_.checkpoint(), taken_);
+  recent_.add_checkpoint(bytes, events_, last_time_, taken_);
   if (file_) file_->append(bytes);
   events_at_checkpoint_ = events_;
   bytes_since_checkpoint_ = 0;
@@ -124,12 +168,14 @@ void TraceWriter::serve(const std::function<bool()>& go_on) {
   bool going = true;
   const auto still_going = [&] { return going = going && go_on(); };
   for (bool behind = false; still_going();) {
-    if (!behind) ring_.wait_for_work(kFlushInterval);
+    if (!behind) ring_.wait_for_work(stalled_ ? kRetryInterval : kFlushInterval);
     const bool moved = drain_piece(ring_.head());
-    behind = ring_.spilling() || ring_.backlog() >= ring_.slots().size() / 4;
+    behind = !stalled_ && (ring_.spilling() || ring_.backlog() >= ring_.slots().size() / 4 || (hurried_ && moved));
+    if (moved) hurried_ = false;
     if (behind && !moved) std::this_thread::sleep_for(1ms);
     if (file_ && file_->needs_thinning()) thin(still_going);
   }
+  hurried_ = true;
   // Another thread may be in the middle of its last record.
   for (int tries = 0; !drain() && tries < 100; ++tries) std::this_thread::sleep_for(1ms);
 }
@@ -153,9 +199,10 @@ void TraceWriter::thin(const std::function<bool()>& go_on) {
                          (room == BoundedFile::Room::kScarce && time - drained >= kSlowDrainInterval);
     if (wanted && allowed) {
       drained = time;
-      const uint64_t sip = ring_.tail() + ring_.slots().size() / 32;
-      // A note may be longer than a sip.
-      if (room == BoundedFile::Room::kAmple || !drain_piece(std::min(sip, ring_.head()))) drain_piece(ring_.head());
+      const uint64_t piece_end = taken_ + ring_.slots().size() / 32;
+      // A note may be longer than such a piece.
+      if (room == BoundedFile::Room::kAmple || !drain_piece(std::min(piece_end, ring_.head())))
+        drain_piece(ring_.head());
     }
     return true;
   });

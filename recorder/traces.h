@@ -7,6 +7,9 @@
 
 namespace whyoom::recorder {
 
+// Throws in a child that can never record.
+void check_is_not_forked();
+
 // For a library that was loaded into a running job: makes the session, detached. Later calls do nothing.
 void start_detached_session(LateWork work);
 

@@ -15,6 +15,8 @@ namespace whyoom {
 inline constexpr uint32_t kTraceVersion = 1;
 inline constexpr std::string_view kTraceMagic = "\x0a\x06whyoom";  // Trace.magic, as it is encoded
 inline constexpr char kTraceSuffix[] = ".whyoom";
+inline constexpr char kChunkTag = wire::Trace::chunks << 3 | 2;
+inline constexpr uint64_t kMaxChunkBytes = uint64_t{1} << 30;
 
 // The bytes that come before a trace's first chunk.
 std::string trace_preamble();

@@ -56,7 +56,7 @@ struct ControlPage {
   SharedWord status;
   SharedWord answered;
   SharedText trace;  // the latest; paths are as the job sees them
-  SharedText journal;
+  SharedText temporary_folder;
   SharedText problem;  // empty if the last request was met
 
   // The command writes these, and moves `asked` on last.

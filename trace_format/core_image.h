@@ -1,5 +1,5 @@
-// What a core file holds of a recording. The job keeps a short trace in anonymous memory, behind an ImageHeader, and a
-// private view of its journal. Both start on a page and describe themselves, so they are found without symbols.
+// What a core file holds of a recording. The job keeps a short trace in anonymous memory, behind an ImageHeader, and
+// its journal. Both start on a page and describe themselves, so they are found without symbols.
 #pragma once
 
 #include <cstdint>

@@ -41,21 +41,23 @@ void HeapAccount::count_pages(const HeapState& heap, const Event& event) {
   }
 }
 
+HeapState unbacked_parts(const HeapState& pool, std::span<const HeapState* const> drivers) {
+  HeapState rest;
+  for (const auto& [address, segment] : pool.segments()) {
+    rest.apply({.kind = EventKind::SEGMENT_ALLOC, .address = address, .size = segment.size});
+  }
+  for (const HeapState* driver : drivers) {
+    for (const auto& [address, block] : driver->blocks()) {
+      const uint64_t start = block.mapped_at != 0 ? block.mapped_at : address;
+      rest.apply({.kind = EventKind::SEGMENT_FREE, .address = start, .size = block.size});
+    }
+  }
+  return rest;
+}
+
 uint64_t unbacked_bytes(std::span<const HeapState* const> pools, std::span<const HeapState* const> drivers) {
   uint64_t bytes = 0;
-  for (const HeapState* pool : pools) {
-    HeapState rest;
-    for (const auto& [address, segment] : pool->segments()) {
-      rest.apply({.kind = EventKind::SEGMENT_ALLOC, .address = address, .size = segment.size});
-    }
-    for (const HeapState* driver : drivers) {
-      for (const auto& [address, block] : driver->blocks()) {
-        const uint64_t start = block.mapped_at != 0 ? block.mapped_at : address;
-        rest.apply({.kind = EventKind::SEGMENT_FREE, .address = start, .size = block.size});
-      }
-    }
-    bytes += rest.totals().reserved;
-  }
+  for (const HeapState* pool : pools) bytes += unbacked_parts(*pool, drivers).totals().reserved;
   return bytes;
 }
 

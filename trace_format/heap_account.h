@@ -42,7 +42,15 @@ class HeapAccount {
   WordMap<uint32_t> blocks_in_page_;
 };
 
-// The bytes of `pools`' segments that lie in no block of `drivers`. A recording that began late has such segments.
+// The parts of a pool's segments that lie in no block of `drivers`: those from before an attach, and unmapped ones.
+HeapState unbacked_parts(const HeapState& pool, std::span<const HeapState* const> drivers);
 uint64_t unbacked_bytes(std::span<const HeapState* const> pools, std::span<const HeapState* const> drivers);
+
+// What the recorded calls hold of a card. Where the driver layer is whole and has virtual memory, a pool's segments
+// may be unmapped, and only that layer counts.
+inline uint64_t tracked_bytes(uint64_t pool_reserved, uint64_t driver_reserved, uint64_t from_before_attach,
+                              bool can_unmap) {
+  return can_unmap ? driver_reserved : std::max(pool_reserved, driver_reserved + from_before_attach);
+}
 
 }  // namespace whyoom

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "trace_format/chunk_writer.h"
+#include "trace_format/note.h"
 
 namespace whyoom {
 namespace {
@@ -56,6 +57,18 @@ JournalTail read_tail(const JournalHeader& header, std::span<const JournalSlot> 
   const uint64_t reached = copy_slots(ring, journal_end, end, unfinished, chunk);
   return {chunk.empty() ? "" : chunk.finish(reached), reached,
           header.spill_at == JournalHeader::kNoSpill && header.abandoned == 0};
+}
+
+std::string exit_note(const JobExit& exit) {
+  return encode_note(wire::Note::exit, 0, [&](Fields& fields) {
+    fields.add_int32(wire::Exit::status, exit.status);
+    fields.add_int32(wire::Exit::signal, exit.signal);
+    fields.add_bool(wire::Exit::of_launcher, exit.of_launcher);
+  });
+}
+
+std::string recording_stopped_note() {
+  return encode_note(wire::Note::gap, 0, [](Fields& gap) { gap.add_bool(wire::Gap::recording_stopped, true); });
 }
 
 }  // namespace whyoom

@@ -1,4 +1,4 @@
-// The journal: a ring of fixed slots in a shared file mapping, which keeps the newest events when the job is killed.
+// The journal: a ring of fixed slots in shared memory, which keeps the newest events when the job is killed.
 #pragma once
 
 #include <bit>
@@ -30,6 +30,7 @@ struct alignas(64) JournalHeader {
   uint64_t tail;              // slots before this one are in the trace
   uint64_t spill_at;          // events that belong before this slot exist only in the job's memory
   uint64_t abandoned;         // recording stopped before the job did
+  uint64_t unclaimed_since;   // Unix time at which a dead job's trace was first not found
   alignas(64) uint64_t head;  // the next slot to hand out, with kClosed while producers must spill instead
 
   bool valid() const { return magic == kJournalMagic && std::has_single_bit(slots) && slots <= kMaxSlots; }
@@ -81,5 +82,17 @@ struct JournalTail {
 };
 JournalTail read_tail(const JournalHeader& header, std::span<const JournalSlot> ring, uint64_t journal_end,
                       Unfinished unfinished);
+
+inline constexpr int kUnknownEnding = -1;  // in place of a signal
+
+struct JobExit {
+  int status = 0;
+  int signal = 0;
+  bool of_launcher = false;
+};
+
+// The notes with which another process ends a trace. Without one, a trace whose journal is gone passes for a cut one.
+std::string exit_note(const JobExit& exit);
+std::string recording_stopped_note();
 
 }  // namespace whyoom

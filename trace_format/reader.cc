@@ -12,16 +12,16 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "trace_format/chunk_writer.h"
+#include "trace_format/files.h"
 #include "trace_format/journal.h"
 #include "trace_format/progress.h"
+#include "trace_format/shared_journal.h"
 
 namespace whyoom {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kMaxChunkBytes = uint64_t{1} << 30;
-constexpr char kChunkTag = wire::Trace::chunks << 3 | 2;
 constexpr char kVersionTag = wire::Trace::version << 3;
 constexpr size_t kPreambleBytes = kTraceMagic.size() + 2;
 
@@ -31,6 +31,15 @@ struct JournalCopy {
   bool still;  // nothing was added while it was read
 };
 
+std::optional<JournalCopy> copy_journal(const SharedJournal& journal, uint64_t id) {
+  JournalCopy copy{journal.header(), {}, false};
+  if (id == 0 || copy.header.id != id || copy.header.slots != journal.slots().size()) return std::nullopt;
+  copy.ring.assign(journal.slots().begin(), journal.slots().end());
+  copy.still = __atomic_load_n(&journal.header().head, __ATOMIC_ACQUIRE) == copy.header.head;
+  return copy;
+}
+
+// Release 0.2.0 kept the journal in a file. So does `attach`, for a job that died in a container.
 std::optional<JournalCopy> copy_journal(const fs::path& path, uint64_t id) {
   std::error_code error;
   if (id == 0 || !fs::is_regular_file(path, error)) return std::nullopt;
@@ -140,7 +149,6 @@ void TraceFile::index_frames() {
   struct stat status{};
   if (fstat(fileno(file_.get()), &status) != 0) fail(std::strerror(errno));
   const uint64_t file_bytes = status.st_size;
-  cut_ = true;
   while (whole_bytes_ < file_bytes) {
     const std::string prefix = read_bytes(whole_bytes_, 1 + protozero::max_varint_length);
     if (prefix.empty() || prefix[0] != kChunkTag) {
@@ -164,7 +172,6 @@ void TraceFile::index_frames() {
     frames_.push_back({offset, size});
     whole_bytes_ = offset + size;
   }
-  cut_ = false;
 }
 
 // A damaged length would pass for a cut, and hide all that follows it.
@@ -212,14 +219,17 @@ void TraceFile::decode(std::string_view frame, TraceChunk& chunk, const std::str
 }
 
 void TraceFile::recover_journal() {
-  std::optional<JournalCopy> copy;
+  const std::optional<SharedJournal> shared = SharedJournal::open(process_.journal_key());
+  std::optional<JournalCopy> copy = shared ? copy_journal(*shared, process_.journal_id()) : std::nullopt;
+  remove_journal_ = [shared] { shared->remove(); };
   for (const fs::path& path : {fs::path(path_.string() + kJournalSuffix), fs::path(process_.journal_path())}) {
-    journal_path_ = path;
-    copy = copy_journal(path, process_.journal_id());
     if (copy) break;
+    copy = copy_journal(path, process_.journal_id());
+    remove_journal_ = [path] { fs::remove(path); };
   }
-  // A running job reuses a slot only after writing it out, so the file is indexed again after the copy.
-  if (copy) index_frames();
+  if (!copy) remove_journal_ = nullptr;
+  // A slot is reused, and a journal removed, only once it is in the file. So the file is indexed again after the copy.
+  if (process_.journal_id() != 0) index_frames();
   TraceChunk last;
   read_chunk(frames_.size() - 1, last);
   journal_end_ = last.journal_end();
@@ -236,10 +246,8 @@ void TraceFile::seal(const std::vector<std::string>& notes) const {
   if (frames_.empty()) return;
   ChunkWriter chunk;
   for (const std::string& note : notes) chunk.add_note(note);
-  if (cut_) fs::resize_file(path_, whole_bytes_);
-  std::ofstream file(path_, std::ios::binary | std::ios::app);
-  if (!(file << journal_chunk_ << chunk.finish(journal_end_)).flush()) fail(std::strerror(errno));
-  if (journal_ != Journal::kAbsent) fs::remove(journal_path_);
+  write_end_of_file(path_, whole_bytes_, journal_chunk_ + chunk.finish(journal_end_));
+  if (remove_journal_) remove_journal_();
   fs::remove(path_.string() + kThinnedCopySuffix);
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "trace_format/chunk.h"
 #include "trace_format/input_error.h"
 
@@ -67,10 +68,9 @@ class TraceFile {
   std::unique_ptr<Decoder> decoder_;
   std::vector<Frame> frames_;
   uint64_t whole_bytes_ = 0;  // up to the end of the last whole chunk
-  bool cut_ = false;          // the file ends inside a chunk
   trace::Process process_;
   Journal journal_ = Journal::kAbsent;
-  std::filesystem::path journal_path_;
+  std::function<void()> remove_journal_;
   std::string journal_chunk_;  // as it would be appended
   uint64_t journal_end_ = 0;
   std::unique_ptr<TraceFile> appended_;

@@ -70,6 +70,10 @@ void advise_on_cause(Adviser& adviser, Cause cause) {
     case Cause::kOutsideAllocator:
       advise_on_outside(adviser);
       break;
+    case Cause::kConfiguredLimit:
+      if (!adviser.scene.device.ledger.quota_left || adviser.request.limit != 0) break;
+      adviser.suggest("Raise the quota: CUDA_MPS_PINNED_DEVICE_MEM_LIMIT under MPS, or nvidia.com/gpumem under HAMi.");
+      return adviser.suggest(how_to_use_less(adviser.pool.framework));
     case Cause::kNone:
     case Cause::kUndetermined:
       return;

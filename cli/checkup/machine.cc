@@ -135,8 +135,7 @@ bool can_map_in(const fs::path& folder) { return access(folder.c_str(), W_OK) ==
 Finding check_temporary_storage() {
   std::error_code ignored;
   for (const fs::path& folder : {fs::path("/dev/shm"), fs::temp_directory_path(ignored)}) {
-    if (can_map_in(folder))
-      return {"local storage", kWorks, folder.string() + " can hold the journal and the control page"};
+    if (can_map_in(folder)) return {"local storage", kWorks, folder.string() + " can hold the control page"};
   }
   return {"local storage", kFails,
           "no file can be mapped in /dev/shm or the temporary folder, so attach, --dormant and top do not work",

@@ -166,6 +166,7 @@ std::unique_ptr<TraceFile> join_log_text(std::unique_ptr<TraceFile> base, std::s
   if (logs.empty()) return base;
   trace::Process process = base->process();
   process.clear_journal_path();
+  process.clear_journal_key();
   return join_log(std::move(base), process, logs, true);
 }
 

@@ -9,17 +9,23 @@ namespace whyoom::interpose {
 namespace {
 
 using recorder::current_device;
-using recorder::driver;
 using recorder::heap_id;
 using recorder::thread_slots;
 
 // Until then, launching a graph costs nothing extra.
 constinit std::atomic<bool> graphs_allocate{false};
 
+int device_at(const CUmemLocation& location) {
+  constexpr int kLocalityDomain = 6;  // CUDA 13.5: a part of the device that the id's first byte names
+  if (static_cast<int>(location.type) == kLocalityDomain) return location.id & 0xff;
+  return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : kHost;
+}
+
 }  // namespace
 
-std::optional<int> Call::finish() const {
+std::optional<int> Call::finish() {
   if (!succeeded()) restore(undo_);
+  if (result_ == CUDA_ERROR_OUT_OF_MEMORY && !refusal_recorded_) took_memory(std::nullopt);
   return changed_device_;
 }
 
@@ -54,6 +60,7 @@ DriverBlock Call::make_block(Space space, int device, uint16_t heap, uint64_t ad
 void Call::refused(int device, uint16_t heap, std::optional<uint64_t> bytes) {
   // A call made before CUDA is up, or after it is down, never asked for memory.
   if (result_ == CUDA_ERROR_NOT_INITIALIZED || result_ == CUDA_ERROR_DEINITIALIZED) return;
+  refusal_recorded_ = true;
   recorder::PoolRequest* request = thread_slots.request;
   const recorder::Refusal refusal{.device = device,
                                   .heap = heap,
@@ -91,11 +98,8 @@ void Call::allocated_on_stream(uint64_t address, uint64_t bytes, CUstream stream
   }
   if (address == 0) return;
   if (stream == nullptr && per_thread_stream_) stream = CU_STREAM_PER_THREAD;
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (stream != nullptr && stream != CU_STREAM_LEGACY) driver().is_capturing(stream, &capture);
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return note_graph_allocation();  // a node, and no memory yet
-
-  const auto place = recorder::note_stream_ordered_allocation(address);
+  const auto [captured, place] = recorder::note_stream_ordered_allocation(address, stream);
+  if (captured) return note_graph_allocation();
   if (!place) return;
   DriverBlock block = make_block(Space::kPointer, place->device, place->heap, address, bytes);
   block.allocation.lane = recorder::this_thread().lane_id(as_number(stream), 0, 0);
@@ -104,7 +108,7 @@ void Call::allocated_on_stream(uint64_t address, uint64_t bytes, CUstream stream
 
 void Call::created_handle(uint64_t handle, uint64_t bytes, const CUmemAllocationProp* properties) {
   if (properties == nullptr || result_ == CUDA_ERROR_INVALID_DEVICE) return;
-  const int device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE ? properties->location.id : kHost;
+  const int device = device_at(properties->location);
   const uint16_t heap = heap_id(device, Memory::VIRTUAL);
   if (!succeeded()) return refused(device, heap, bytes);
   add_block(make_block(Space::kHandle, device, heap, handle, bytes));
@@ -124,10 +128,8 @@ void Call::imported(Space space, uint64_t address, std::optional<uint64_t> bytes
   if (!succeeded()) return took_memory(device, Memory::IMPORTED);
   // Opening a handle again gives the same pointer, which must then be closed again.
   if (space == Space::kIpc && retain_block(space, address)) return;
-  size_t range = 0;
-  CUdeviceptr base = 0;
-  if (!bytes) driver().address_range(&base, &range, address);
-  DriverBlock block = make_block(space, *device, heap_id(*device, Memory::IMPORTED), address, bytes.value_or(range));
+  if (!bytes) bytes = recorder::size_of_block(address);
+  DriverBlock block = make_block(space, *device, heap_id(*device, Memory::IMPORTED), address, bytes.value_or(0));
   block.context = recorder::current_context();
   block.context_device = *device;
   add_block(block);
@@ -135,6 +137,11 @@ void Call::imported(Space space, uint64_t address, std::optional<uint64_t> bytes
 
 void Call::took_memory(std::optional<int> device, Memory memory) {
   if (!device) device = current_device();
+  if (!device && result_ == CUDA_ERROR_OUT_OF_MEMORY) {
+    // Some calls need no context. Their failure is booked on the first device that the job uses.
+    const std::vector<int> used = recorder::devices_with_context().value_or(std::vector<int>());
+    device = used.empty() ? 0 : used.front();
+  }
   if (succeeded()) changed_device_ = device;
   if (device && result_ == CUDA_ERROR_OUT_OF_MEMORY) refused(*device, heap_id(*device, memory), std::nullopt);
 }
@@ -152,10 +159,8 @@ void Call::created_context(CUcontext context, int device, bool primary) {
 void Call::destroyed_context(CUcontext context) { remove_context(context, serial_at_entry_, caller().site); }
 
 void Call::maybe_destroyed_primary_context(int device, bool reset) {
-  unsigned flags = 0;
-  int active = 1;
-  if (!reset) driver().primary_context_state(device, &flags, &active);
-  if (reset || active == 0) remove_primary_context(device, serial_at_entry_, caller().site);
+  if (reset || recorder::has_primary_context(device) == false)
+    remove_primary_context(device, serial_at_entry_, caller().site);
 }
 
 void Call::note_graph_allocation() { graphs_allocate = true; }

@@ -17,8 +17,9 @@ class Call {
 
   void set_result(CUresult result) { result_ = result; }
   bool succeeded() const { return result_ == CUDA_SUCCESS; }
-  // Undoes the frees of a call that failed. Returns the device whose memory changed, if any.
-  std::optional<int> finish() const;
+  // Undoes the frees of a call that failed, and records a lack of memory that its handler did not. Returns the device
+  // whose memory changed, if any.
+  std::optional<int> finish();
 
   // Reads an output, which a failed call may have been given no room for.
   template <class T>
@@ -58,6 +59,7 @@ class Call {
   const char* name_;
   bool per_thread_stream_;
   CUresult result_ = CUDA_SUCCESS;
+  bool refusal_recorded_ = false;
   std::optional<recorder::Caller> caller_;
   std::optional<int> changed_device_;
   uint64_t serial_at_entry_ = 0;

@@ -11,7 +11,7 @@
 
 // X(base name, suffix, version that brought this form, arguments, handler)
 // clang-format off
-#define WHYOOM_DRIVER_CALLS(X)                                                                    \
+#define WHYOOM_DECLARED_CALLS(X)                                                                  \
   X(cuInit, , 2000, WORDS, Initialise)                                                            \
   X(cuGetProcAddress, , 11030, WORDS, LookUp)                                                     \
   X(cuGetProcAddress, _v2, 12000, WORDS, LookUp)                                                  \
@@ -76,22 +76,95 @@
   X(cuModuleLoadData, , 2000, WORDS, GrowContext)                                                 \
   X(cuModuleLoadDataEx, , 2010, WORDS, GrowContext)                                               \
   X(cuModuleLoadFatBinary, , 2000, WORDS, GrowContext)                                            \
-  X(cuModuleGetFunction, , 2000, WORDS, MayRunOut)                                                \
   X(cuLibraryGetModule, , 12000, WORDS, MayRunOut)                                                \
-  X(cuKernelGetFunction, , 12000, WORDS, MayRunOut)                                               \
   X(cuStreamCreate, , 2000, WORDS, MayRunOut)                                                     \
   X(cuStreamCreateWithPriority, , 5050, WORDS, MayRunOut)                                         \
-  X(cuLaunchKernel, , 4000, WORDS_11, MayRunOut)                                                  \
-  X(cuLaunchKernel, _ptsz, 7000, WORDS_11, MayRunOut)                                             \
-  X(cuLaunchKernelEx, , 11060, WORDS, MayRunOut)                                                  \
-  X(cuLaunchKernelEx, _ptsz, 11060, WORDS, MayRunOut)                                             \
-  X(cuLaunchCooperativeKernel, , 9000, WORDS_10, MayRunOut)                                       \
-  X(cuLaunchCooperativeKernel, _ptsz, 9000, WORDS_10, MayRunOut)
+  X(cuCoredumpRegisterCompleteCallback, , 13020, WORDS, MayRunOut)                                \
+  X(cuCoredumpRegisterStartCallback, , 13020, WORDS, MayRunOut)                                   \
+  X(cuCtxEnablePeerAccess, , 4000, WORDS, MayRunOut)                                              \
+  X(cuDeviceGetNvSciSyncAttributes, , 10020, WORDS, MayRunOut)                                    \
+  X(cuFuncLoad, , 12040, WORDS, MayRunOut)                                                        \
+  X(cuGraphBatchMemOpNodeSetParams, , 11070, WORDS, MayRunOut)                                    \
+  X(cuGraphClone, , 10000, WORDS, MayRunOut)                                                      \
+  X(cuGraphCreate, , 10000, WORDS, MayRunOut)                                                     \
+  X(cuGraphEventRecordNodeSetEvent, , 11010, WORDS, MayRunOut)                                    \
+  X(cuGraphEventWaitNodeSetEvent, , 11010, WORDS, MayRunOut)                                      \
+  X(cuGraphExternalSemaphoresSignalNodeSetParams, , 11020, WORDS, MayRunOut)                      \
+  X(cuGraphExternalSemaphoresWaitNodeSetParams, , 11020, WORDS, MayRunOut)                        \
+  X(cuGreenCtxCreate, , 12040, WORDS, MayRunOut)                                                  \
+  X(cuGreenCtxStreamCreate, , 12050, WORDS, MayRunOut)                                            \
+  X(cuImportExternalMemory, , 10000, WORDS, MayRunOut)                                            \
+  X(cuIpcGetEventHandle, , 4010, WORDS, MayRunOut)                                                \
+  X(cuIpcGetMemHandle, , 4010, WORDS, MayRunOut)                                                  \
+  X(cuKernelSetCacheConfig, , 12000, WORDS, MayRunOut)                                            \
+  X(cuLibraryGetKernel, , 12000, WORDS, MayRunOut)                                                \
+  X(cuLibraryLoadData, , 12000, WORDS_8, MayRunOut)                                               \
+  X(cuLibraryLoadFromFile, , 12000, WORDS_8, MayRunOut)                                           \
+  X(cuLinkAddData, , 5050, WORDS_8, MayRunOut)                                                    \
+  X(cuLinkAddData, _v2, 6050, WORDS_8, MayRunOut)                                                 \
+  X(cuLinkAddFile, , 5050, WORDS, MayRunOut)                                                      \
+  X(cuLinkAddFile, _v2, 6050, WORDS, MayRunOut)                                                   \
+  X(cuLinkComplete, , 5050, WORDS, MayRunOut)                                                     \
+  X(cuLinkCreate, , 5050, WORDS, MayRunOut)                                                       \
+  X(cuLinkCreate, _v2, 6050, WORDS, MayRunOut)                                                    \
+  X(cuMemAddressReserve, , 10020, WORDS, MayRunOut)                                               \
+  X(cuMemPoolCreate, , 11020, WORDS, MayRunOut)                                                   \
+  X(cuMemPoolExportPointer, , 11020, WORDS, MayRunOut)                                            \
+  X(cuMemPoolExportToShareableHandle, , 11020, WORDS, MayRunOut)                                  \
+  X(cuMemPoolImportFromShareableHandle, , 11020, WORDS, MayRunOut)                                \
+  X(cuMemPoolSetAccess, , 11020, WORDS, MayRunOut)                                                \
+  X(cuMemSetAccess, , 10020, WORDS, MayRunOut)                                                    \
+  X(cuMulticastAddDevice, , 12010, WORDS, MayRunOut)                                              \
+  X(cuMulticastBindAddr, , 12010, WORDS, MayRunOut)                                               \
+  X(cuMulticastBindAddr, _v2, 13010, WORDS, MayRunOut)                                            \
+  X(cuMulticastBindMem, , 12010, WORDS, MayRunOut)                                                \
+  X(cuMulticastBindMem, _v2, 13010, WORDS_7, MayRunOut)                                           \
+  X(cuMulticastCreate, , 12010, WORDS, MayRunOut)                                                 \
+  X(cuEventCreate, , 2000, WORDS, Frequent)                                                       \
+  X(cuGraphKernelNodeSetParams, , 10000, WORDS, Frequent)                                         \
+  X(cuGraphKernelNodeSetParams, _v2, 12000, WORDS, Frequent)                                      \
+  X(cuKernelSetAttribute, , 12000, WORDS, Frequent)                                               \
+  X(cuStreamGetDevice, , 12080, WORDS, Frequent)                                                  \
+  X(cuStreamGetDevice, _ptsz, 12080, WORDS, Frequent)                                             \
+  X(cuStreamGetFlags, , 5050, WORDS, Frequent)                                                    \
+  X(cuStreamGetFlags, _ptsz, 7000, WORDS, Frequent)                                               \
+  X(cuStreamGetPriority, , 5050, WORDS, Frequent)                                                 \
+  X(cuStreamGetPriority, _ptsz, 7000, WORDS, Frequent)                                            \
+  X(cuModuleGetFunction, , 2000, WORDS, Frequent)                                                 \
+  X(cuKernelGetFunction, , 12000, WORDS, Frequent)                                                \
+  X(cuLaunchKernel, , 4000, WORDS_11, Frequent)                                                   \
+  X(cuLaunchKernel, _ptsz, 7000, WORDS_11, Frequent)                                              \
+  X(cuLaunchKernelEx, , 11060, WORDS, Frequent)                                                   \
+  X(cuLaunchKernelEx, _ptsz, 11060, WORDS, Frequent)                                              \
+  X(cuLaunchCooperativeKernel, , 9000, WORDS_10, Frequent)                                        \
+  X(cuLaunchCooperativeKernel, _ptsz, 9000, WORDS_10, Frequent)
+
+// The headers that whyoom is built with do not have these, so CUPTI's ids for them are not known.
+#define WHYOOM_NEWER_CALLS(X)                                                                     \
+  X(cuGraphAddNode, _v3, 13040, WORDS, AddNode)                                                   \
+  X(cuLogicalEndpointBindAddr, , 13030, WORDS, MayRunOut)                                         \
+  X(cuLogicalEndpointBindMem, , 13030, WORDS_7, MayRunOut)                                        \
+  X(cuLogicalEndpointCreate, , 13030, WORDS, MayRunOut)                                           \
+  X(cuLogicalEndpointExport, , 13030, WORDS, MayRunOut)                                           \
+  X(cuLogicalEndpointGetLimits, , 13030, WORDS, MayRunOut)                                        \
+  X(cuLogicalEndpointIdRelease, , 13030, WORDS, MayRunOut)                                        \
+  X(cuLogicalEndpointIdReserve, , 13030, WORDS, MayRunOut)                                        \
+  X(cuLogicalEndpointImport, , 13030, WORDS, MayRunOut)                                           \
+  X(cuLogicalEndpointQuery, , 13030, WORDS, MayRunOut)                                            \
+  X(cuLogicalEndpointUnbind, , 13030, WORDS, MayRunOut)
+
+#define WHYOOM_DRIVER_CALLS(X) WHYOOM_DECLARED_CALLS(X) WHYOOM_NEWER_CALLS(X)
 
 #define WHYOOM_WORDS_TYPES Word, Word, Word, Word, Word, Word
 #define WHYOOM_WORDS_PARAMETERS (Word a, Word b, Word c, Word d, Word e, Word f)
 #define WHYOOM_WORDS_ARGUMENTS (a, b, c, d, e, f)
 // Arguments past the sixth are on the caller's stack, so their number must be exact.
+#define WHYOOM_WORDS_7_TYPES WHYOOM_WORDS_TYPES, Word
+#define WHYOOM_WORDS_7_PARAMETERS (Word a, Word b, Word c, Word d, Word e, Word f, Word g)
+#define WHYOOM_WORDS_7_ARGUMENTS (a, b, c, d, e, f, g)
+#define WHYOOM_WORDS_8_TYPES WHYOOM_WORDS_7_TYPES, Word
+#define WHYOOM_WORDS_8_PARAMETERS (Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h)
+#define WHYOOM_WORDS_8_ARGUMENTS (a, b, c, d, e, f, g, h)
 #define WHYOOM_WORDS_10_TYPES WHYOOM_WORDS_TYPES, Word, Word, Word, Word
 #define WHYOOM_WORDS_10_PARAMETERS (Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j)
 #define WHYOOM_WORDS_10_ARGUMENTS (a, b, c, d, e, f, g, h, i, j)
@@ -113,8 +186,12 @@ struct Initialise {
   static constexpr Role kRole = Role::kInitialise;
 };
 
-struct MayRunOut : GrowContext {
+struct MayRunOut {
   static constexpr Role kRole = Role::kMayRunOut;
+};
+
+struct Frequent : MayRunOut {
+  static constexpr Role kRole = Role::kFrequent;
 };
 
 struct LookUp {
@@ -152,20 +229,28 @@ Parameters pack(const auto& arguments, std::index_sequence<used...> /*unused*/) 
   }
 }
 
+template <class Real>
+CUresult call_and_record_refusal(const DriverCall& row, const Real& real) {
+  const CUresult result = [&] {
+    const recorder::ScopedSlot recorded_here(recorder::thread_slots.in_brief_wrapper, true);
+    return real();
+  }();
+  return result == CUDA_ERROR_OUT_OF_MEMORY ? WrappedCall(row, nullptr).finish(result) : result;
+}
+
 template <size_t index, class Parameters, class Handler, class... Arguments>
 struct Row {
   [[gnu::noinline]] static CUresult intercept(size_t copy, Arguments... arguments) {
     DriverCall& row = driver_calls()[index];
     const auto real = reinterpret_cast<CUresult (*)(Arguments...)>(real_function(row, copy));
     if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
-    CUresult result = CUDA_SUCCESS;
-    if constexpr (std::is_same_v<Handler, MayRunOut>) {
-      result = real(arguments...);
-      if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    if constexpr (std::is_base_of_v<MayRunOut, Handler>) {
+      return call_and_record_refusal(row, [&] { return real(arguments...); });
+    } else {
+      const auto parameters = pack<Parameters>(std::tie(arguments...), std::index_sequence_for<Arguments...>());
+      WrappedCall call(row, &parameters);
+      return call.finish(real(arguments...));
     }
-    const auto parameters = pack<Parameters>(std::tie(arguments...), std::index_sequence_for<Arguments...>());
-    WrappedCall call(row, &parameters);
-    return call.finish(result != CUDA_SUCCESS ? result : real(arguments...));
   }
 
   template <size_t copy>
@@ -180,13 +265,13 @@ struct Row {
   }
 
   static void before(const void* parameters, Call& call) {
-    const auto& typed = *static_cast<const Parameters*>(parameters);
-    if constexpr (requires { Handler::before(typed, call); }) Handler::before(typed, call);
+    const auto* typed = static_cast<const Parameters*>(parameters);
+    if constexpr (requires { Handler::before(*typed, call); }) Handler::before(*typed, call);
   }
 
   static void after(const void* parameters, Call& call) {
-    const auto& typed = *static_cast<const Parameters*>(parameters);
-    if constexpr (requires { Handler::after(typed, call); }) Handler::after(typed, call);
+    const auto* typed = static_cast<const Parameters*>(parameters);
+    if constexpr (requires { Handler::after(*typed, call); }) Handler::after(*typed, call);
   }
 
   static constexpr DriverCall describe(const char* name, const char* base_name, int version, uint32_t callback_id) {
@@ -198,11 +283,16 @@ struct Row {
 
 #define WHYOOM_ROW_TYPE(base, suffix, version, arguments, handler) \
   using Row_##base##suffix = Row<k_##base##suffix, base##suffix##_params, handler, WHYOOM_##arguments##_TYPES>;
-WHYOOM_DRIVER_CALLS(WHYOOM_ROW_TYPE)
+WHYOOM_DECLARED_CALLS(WHYOOM_ROW_TYPE)
+// Of these handlers only AddNode reads parameters, and they are those of the form before.
+#define WHYOOM_NEWER_ROW_TYPE(base, suffix, version, arguments, handler) \
+  using Row_##base##suffix = Row<k_##base##suffix, cuGraphAddNode_v2_params, handler, WHYOOM_##arguments##_TYPES>;
+WHYOOM_NEWER_CALLS(WHYOOM_NEWER_ROW_TYPE)
 
 #define WHYOOM_ROW(base, suffix, version, ...) \
   Row_##base##suffix::describe(#base #suffix, #base, version, CUPTI_DRIVER_TRACE_CBID_##base##suffix),
-constinit DriverCall rows[] = {WHYOOM_DRIVER_CALLS(WHYOOM_ROW)};
+#define WHYOOM_NEWER_ROW(base, suffix, version, ...) Row_##base##suffix::describe(#base #suffix, #base, version, 0),
+constinit DriverCall rows[] = {WHYOOM_DECLARED_CALLS(WHYOOM_ROW) WHYOOM_NEWER_CALLS(WHYOOM_NEWER_ROW)};
 
 }  // namespace
 

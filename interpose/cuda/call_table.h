@@ -12,7 +12,8 @@ namespace whyoom::interpose {
 
 enum class Role {
   kMemory,
-  kMayRunOut,  // frequent calls that can load code or grow local memory: only a refusal is recorded
+  kMayRunOut,  // takes memory that it does not name: only a refusal is recorded
+  kFrequent,   // the same, but too frequent for a CUPTI callback
   kInitialise,
   kLookUp,  // cuGetProcAddress
 };
@@ -25,7 +26,7 @@ struct DriverCall {
   const char* name;
   std::string_view base_name;  // as cuGetProcAddress takes it
   int since_version;           // the CUDA version from which cuGetProcAddress picks this form
-  uint32_t callback_id;
+  uint32_t callback_id;        // 0 for a call that is newer than the headers
   Role role;
   void (*before)(const void* parameters, Call& call);
   void (*after)(const void* parameters, Call& call);

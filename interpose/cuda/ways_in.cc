@@ -61,7 +61,8 @@ constinit std::atomic<int> unfinished_calls{0};
 
 void on_cupti_entry(uint32_t callback_id, const void* parameters, uint32_t id) {
   const DriverCall* row = find_row(callback_id, &DriverCall::callback_id);
-  if (row == nullptr || thread_slots.in_driver_call || !recorder::begin_recording()) return;
+  if (row == nullptr || row->role != Role::kMemory || thread_slots.in_driver_call || !recorder::begin_recording())
+    return;
   guarded([&] {
     if (entered != nullptr && entered->baseline == recorder::baseline_number()) return;  // the outer call is recorded
     delete std::exchange(entered,
@@ -72,6 +73,11 @@ void on_cupti_entry(uint32_t callback_id, const void* parameters, uint32_t id) {
 }
 
 void on_cupti_exit(uint32_t callback_id, const void* parameters, CUresult result, uint32_t id) {
+  if (entered == nullptr && result == CUDA_ERROR_OUT_OF_MEMORY) {
+    const DriverCall* row = find_row(callback_id, &DriverCall::callback_id);
+    if (row != nullptr && row->role == Role::kMayRunOut && !thread_slots.in_brief_wrapper)
+      WrappedCall(*row, parameters).finish(result);
+  }
   if (entered == nullptr || entered->id != id) return;
   const std::unique_ptr<EnteredCall> ended(std::exchange(entered, nullptr));
   guarded([&] {
@@ -90,7 +96,8 @@ void on_context_destroyed(CUcontext context) {
 void subscribe() {
   cupti::Listener listener{{}, on_cupti_entry, on_cupti_exit, on_context_destroyed};
   for (const DriverCall& row : driver_calls()) {
-    if (row.role == Role::kMemory) listener.callback_ids.push_back(row.callback_id);
+    if ((row.role == Role::kMemory || row.role == Role::kMayRunOut) && row.callback_id != 0)
+      listener.callback_ids.push_back(row.callback_id);
   }
   cupti::subscribe(std::move(listener));
 }
@@ -145,7 +152,7 @@ WrappedCall::WrappedCall(const DriverCall& row, const void* parameters)
     : row_(row),
       parameters_(parameters),
       call_(row.name, row.per_thread_stream()),
-      recorded_((row.role == Role::kMemory || row.role == Role::kMayRunOut) && !thread_slots.in_driver_call &&
+      recorded_(row.role != Role::kInitialise && row.role != Role::kLookUp && !thread_slots.in_driver_call &&
                 recorder::begin_recording()) {
   if (row.role == Role::kInitialise) subscribe_if_wanted();
   if (!recorded_) return;

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 
+#include "recorder/fork_guard.h"
 #include "recorder/loader.h"
 #include "recorder/stacks/processor.h"
 #include "recorder/uncancellable.h"
@@ -175,11 +176,13 @@ FrameRule learn_frame_rule(uint64_t instruction) {
   const Unwinder* unwinder = loaded;
   if (unwinder == nullptr) return {};
   const Uncancellable uncancellable;
+  const ForkGuard guard;
   const std::optional<Step> step = step_over_decoy(*unwinder, instruction);
   return step ? interpret(*step, unwinder->decoy) : FrameRule{};
 }
 
 void flush_unwinder() {
+  const ForkGuard guard;
   if (const Unwinder* unwinder = loaded) unwinder->flush_cache(*unwinder->address_space, 0, 0);
 }
 

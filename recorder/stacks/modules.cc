@@ -37,7 +37,7 @@ struct ModuleMap {
 
 Generation current_generation() {
   Generation generation;
-  dl_iterate_phdr(
+  iterate_modules(
       [](dl_phdr_info* info, size_t, void* out) {
         *static_cast<Generation*>(out) = {info->dlpi_adds, info->dlpi_subs};
         return 1;
@@ -82,7 +82,7 @@ std::shared_ptr<ModuleMap> module_map() {
   if (const std::lock_guard lock(mutex); latest && latest->generation == generation) return latest;
   auto map = std::make_shared<ModuleMap>();
   map->generation = generation;
-  dl_iterate_phdr(add_module, map.get());
+  iterate_modules(add_module, map.get());
   std::ranges::sort(map->modules, {}, &Module::begin);
   const std::lock_guard lock(mutex);
   return latest = map;

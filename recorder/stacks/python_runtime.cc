@@ -160,7 +160,7 @@ std::string bind_interpreter(void* library) {
 }  // namespace
 
 void* python_library() {
-  if (real_dlsym()(RTLD_DEFAULT, "Py_GetVersion") != nullptr) return dlopen(nullptr, RTLD_LAZY);
+  if (own_dlsym(RTLD_DEFAULT, "Py_GetVersion") != nullptr) return dlopen(nullptr, RTLD_LAZY);
   Dl_info embedded{};
   void* function = find_definition("Py_GetVersion");
   return function != nullptr && dladdr(function, &embedded) != 0 ? loaded_library(embedded.dli_fname) : nullptr;
@@ -176,7 +176,7 @@ const PythonRuntime* python_runtime() { return interpreter.load(std::memory_orde
 
 void hook_python() {
   const Interpreter* python = interpreter;
-  if (python == nullptr) return;
+  if (python == nullptr || real_code_dealloc != nullptr) return;
   auto* tp_dealloc = reinterpret_cast<void (**)(Object)>(python->code_type + python->at.object_header + 32);
   real_code_dealloc = *tp_dealloc;
   __atomic_store_n(tp_dealloc, &on_code_dealloc, __ATOMIC_RELEASE);

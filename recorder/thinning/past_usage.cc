@@ -127,7 +127,10 @@ uint64_t PastUsage::tracked(int device) const {
     if (account && heap(id).device == device) layers[account->heap.layer()].push_back(&table_.heaps()[id]);
   }
   const uint64_t unbacked = unbacked_bytes(layers[Layer::POOL_LAYER], layers[Layer::DRIVER_LAYER]);
-  return std::max(reserved(Layer::POOL_LAYER), reserved(Layer::DRIVER_LAYER) + unbacked);
+  const bool can_unmap = !missed_driver_blocks_ && std::ranges::any_of(heaps_, [&](const Heap& defined) {
+    return defined.device == device && defined.memory == Memory::VIRTUAL;
+  });
+  return tracked_bytes(reserved(Layer::POOL_LAYER), reserved(Layer::DRIVER_LAYER), unbacked, can_unmap);
 }
 
 void PastUsage::load_summary(std::string_view thinned) {

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "recorder/note_keeper.h"
-#include "recorder/thinning/chunk_stream.h"
 #include "recorder/thinning/past_refusals.h"
+#include "trace_format/chunk_stream.h"
 
 namespace whyoom::recorder {
 

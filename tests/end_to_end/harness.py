@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,6 +90,15 @@ def record(folder, *command, simulator=(), options=(), env=None, status=0):
 def preload(folder, *command, simulator=(), env=None):
     settings = [f"{name}={value}" for name, value in {"LD_PRELOAD": LIBRARY, **(env or {})}.items()]
     return Recording(execute(*machine(*simulator), "env", *settings, *command, cwd=folder), folder / "whyoom-traces")
+
+
+def driver_job(code):
+    """The command for a few lines of Python that use tests/jobs/driver.py."""
+    return [
+        sys.executable,
+        "-c",
+        f"import os, sys, time; sys.path.insert(0, {str(JOBS)!r}); from driver import *\n{code}",
+    ]
 
 
 @functools.cache

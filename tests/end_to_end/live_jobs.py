@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import threading
+import time
+from pathlib import Path
 
 import pytest
 from harness import PROGRAMS, WHYOOM, execute, holder_at, interpreter, machine
@@ -44,6 +47,23 @@ def ready_job(folder, *command, env=None, simulator=(), **options):
     with started(*machine(*simulator), "env", *settings, *command, cwd=folder, **options) as job:
         assert job.stdout.readline() == "ready\n", job.stderr.read()
         yield job
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def journals():
+    """The permissions of each journal on this machine, by its key."""
+    segments = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]]
+    return {int(key): mode for key, _, mode, *_ in segments if int(key) >> 16 == 0x7779}
+
+
+def journal_of(pid):
+    return int(re.search(r"/SYSV(7779\w{4})", Path(f"/proc/{pid}/maps").read_text())[1], 16)
 
 
 def ask(job, line=""):

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import LIBRARY, MIB, PROGRAMS, ROOT, WHYOOM, execute, holder_at, ledger, report, simulator_only
-from live_jobs import HAZARDS, ask, attached, finish, ready_job, started
+from harness import JOBS, LIBRARY, MIB, PROGRAMS, ROOT, WHYOOM, execute, holder_at, ledger, report, simulator_only
+from live_jobs import HAZARDS, ask, attached, bytes_at, finish, journal_of, journals, ready_job, started, wait_until
 
 pytestmark = simulator_only
 SOURCE = ROOT / "tests" / "programs" / "hazards" / "process.cc"
@@ -29,13 +29,6 @@ def maps(pid):
 def mapped(pid, part):
     (path,) = {line.split(maxsplit=5)[5] for line in maps(pid).splitlines() if part in line}
     return Path(path)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def refusal(*arguments, program=(WHYOOM,)):
@@ -79,18 +72,18 @@ def test_a_detached_trace_says_so_and_the_job_can_be_attached_again(tmp_path, en
             assert "detached" in notes and "killed" not in notes and "1 process" in notes
         first, second = (path.read_bytes() for path in sorted(traces.iterdir()))
         assert {stat.S_IMODE(path.stat().st_mode) for path in traces.iterdir()} == {0o600}
-        leftovers = [mapped(job.pid, "whyoom-control"), mapped(job.pid, ".journal")]
-        assert {stat.S_IMODE(path.stat().st_mode) for path in leftovers} == {0o600}
+        page, journal = mapped(job.pid, "whyoom-control"), journal_of(job.pid)
+        assert (stat.S_IMODE(page.stat().st_mode), journals()[journal]) == (0o600, "600")
         assert finish(job) == ("ready\n", "", 0)
     assert [path.read_bytes() for path in sorted(traces.iterdir())] == [first, second]
-    assert not any(path.exists() for path in leftovers)
+    assert not page.exists() and journal not in journals()
 
 
 def test_a_dormant_job_writes_nothing_and_knows_its_older_blocks(tmp_path):
     with ready_job(tmp_path, WHYOOM, "run", "--dormant", "--", HAZARDS, "steps") as launcher:
         assert ask(launcher) == "ready\n"
         assert list(tmp_path.iterdir()) == []
-        pid = int(Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text())
+        _witness, pid = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
         assert f"have: {pid} (hazards)" in refusal("attach", launcher.pid)
         assert execute(WHYOOM, "attach", pid, "--duration", "1ms", cwd=tmp_path).returncode == 0
         assert finish(launcher) == ("ready\nready\n", "", 0)
@@ -147,18 +140,64 @@ def test_a_job_that_runs_out_while_attached_gets_its_verdict(tmp_path, env):
     assert report(tmp_path / "traces")["verdict"]["cause"] == "capacity"
 
 
-def test_a_deleted_control_page_comes_back(tmp_path):
+@pytest.mark.parametrize("damage", [Path.unlink, lambda page: os.truncate(page, 0)], ids=["deleted", "truncated"])
+def test_a_damaged_control_page_comes_back(tmp_path, damage):
     with ready_job(tmp_path, HAZARDS, "plain") as job, attached(job.pid, tmp_path / "traces") as command:
-        mapped(job.pid, "whyoom-control").unlink()
+        damage(mapped(job.pid, "whyoom-control"))
         assert execute(WHYOOM, "detach", job.pid).returncode == 0
         assert command.wait() == 0
+        assert finish(job) == ("", "", 7)
+
+
+FORKS_A_WORKER = """
+import os, sys, driver
+if sys.argv[1] == "started":
+    driver.start()
+driver.pause()
+if os.fork() == 0:
+    if sys.argv[1] != "started":
+        driver.start()
+    print(os.getpid(), flush=True)
+    driver.wait_for_line()
+    driver.run_out()
+os.wait()
+"""
+
+
+@pytest.mark.parametrize("parent", ["idle", "started", "preloaded"])
+def test_a_worker_whose_parent_was_recorded(tmp_path, parent):
+    env = {"PYTHONPATH": JOBS, **({"LD_PRELOAD": LIBRARY} if parent == "preloaded" else {})}
+    way = "idle" if parent == "idle" else "started"
+    with ready_job(tmp_path, sys.executable, "-c", FORKS_A_WORKER, way, env=env) as job:
+        if parent != "preloaded":
+            assert execute(WHYOOM, "attach", job.pid, "--duration", "1ms", cwd=tmp_path).returncode == 0
+        worker = int(ask(job))
+        if parent != "idle":
+            assert "forked from a process that had started CUDA" in refusal("attach", worker)
+            finish(job)
+            return
+        with attached(worker, tmp_path / "worker"):
+            finish(job)
+    result = report(tmp_path / "worker")
+    assert (result["process"]["pid"], result["verdict"]["cause"]) == (worker, "capacity")
+    assert bytes_at(result, JOBS / "driver.py", "fills") == 960 * MIB
+
+
+@root_only
+def test_the_last_events_of_a_job_that_dies_with_its_shared_memory(tmp_path):
+    with ready_job(tmp_path, "unshare", "--ipc", HAZARDS, "abort") as job, attached(job.pid, tmp_path / "traces"):
+        assert finish(job)[2] == -signal.SIGABRT
+    (trace,) = (tmp_path / "traces").iterdir()
+    result = report(trace, "--at", "end")
+    assert result["trace"]["complete"] and bytes_at(result, SOURCE.with_name("main.cc"), "kept") == 3 * MIB
 
 
 def test_what_a_killed_job_leaves_is_cleared_by_the_next(tmp_path):
     with ready_job(tmp_path, HAZARDS, "plain", env=DORMANT) as job:
-        leftovers = [mapped(job.pid, "whyoom-control"), mapped(job.pid, ".journal")]
+        page, journal = mapped(job.pid, "whyoom-control"), journal_of(job.pid)
     with ready_job(tmp_path, HAZARDS, "plain", env=DORMANT) as job:
-        assert not any(path.exists() for path in leftovers)
+        assert not page.exists()
+        wait_until(lambda: journal not in journals())
         finish(job)
 
 
@@ -295,7 +334,6 @@ def test_under_sudo_the_trace_is_the_owners(public):
         wait_until(lambda: "libcuda" in maps(job.pid))
         result = execute(WHYOOM, "attach", job.pid, "--duration", "1ms", cwd=public)
         assert (result.returncode, job.poll()) == (0, None), result.stderr
-        for path in (mapped(job.pid, "whyoom-control"), mapped(job.pid, ".journal")):
-            path.unlink()
+        mapped(job.pid, "whyoom-control").unlink()
     (trace,) = (public / "whyoom-traces").iterdir()
     assert (trace.stat().st_uid, trace.parent.stat().st_uid) == (65534, 65534)

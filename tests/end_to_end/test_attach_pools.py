@@ -1,12 +1,13 @@
 """Attaching to real frameworks while they are busy."""
 
 import functools
+import itertools
 import json
 import statistics
 from collections import defaultdict
 
 import pytest
-from harness import HARDWARE, JOBS, LIBRARY, MIB, PROGRAMS, SAMPLING_ERROR, execute, ledger, report
+from harness import HARDWARE, JOBS, LIBRARY, MIB, PROGRAMS, SAMPLING_ERROR, WHYOOM, execute, ledger, report
 from live_jobs import ask, attached, bytes_at, finish, one_torch, ready_job
 
 JOB = JOBS / "busy_pool.py"
@@ -82,6 +83,20 @@ def cycle(folder, totals, python, framework, count, env=None):
 def test_pytorch_cycles(tmp_path, totals, torch):
     result = cycle(tmp_path, totals, torch, "torch", 8)
     assert any(frame["function"] == "run" for holder in result["holders"] for frame in holder["frames"])
+
+
+def test_a_steady_jobs_pool_is_counted_once(tmp_path, pytestconfig):
+    code = """
+import sys, torch
+held = torch.empty(torch.cuda.mem_get_info()[1] // 3, dtype=torch.uint8, device="cuda")
+print("ready", flush=True), sys.stdin.readline(), print(torch.cuda.mem_get_info()[0])"""
+    with ready_job(tmp_path, one_torch(pytestconfig), "-c", code, simulator=["--memory", "24G"]) as job:
+        for duration in ("1ms", "1500ms"):
+            assert execute(WHYOOM, "attach", job.pid, "--duration", duration, "-o", tmp_path / duration).returncode == 0
+        free = int(finish(job)[0])
+    for duration, moment in itertools.product(("1ms", "1500ms"), ("peak", "end")):
+        rows = ledger(report(tmp_path / duration, "--at", moment)["devices"][0])
+        assert abs(rows["free"] - free) + abs(rows["unexplained"]) + rows.get("other processes", 0) <= SAMPLING_ERROR
 
 
 def test_pytorch_cycles_with_expandable_segments(tmp_path, totals, pytestconfig):

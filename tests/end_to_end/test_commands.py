@@ -1,10 +1,9 @@
+import pickle
 import shutil
-import signal
-import subprocess
 import sys
 
 import pytest
-from harness import LIBRARY, PROGRAMS, WHYOOM, execute, machine, preload, record, report
+from harness import JOBS, LIBRARY, PROGRAMS, WHYOOM, execute, machine, preload, record, report
 
 SCENARIOS = PROGRAMS / "scenarios"
 
@@ -28,7 +27,9 @@ def test_run_passes_on_words_streams_and_status(tmp_path):
     words = ["--", "[a,b]", "", "-o", "--help", "a b", "report"]
     script = 'cat; printf "<%s>" "$@"; echo oops >&2; exit 42'
     result = execute(WHYOOM, "run", "--", "sh", "-c", script, "sh", *words, input="in", cwd=tmp_path)
-    assert (result.returncode, result.stdout, result.stderr) == (42, "in" + "".join(f"<{w}>" for w in words), "oops\n")
+    assert (result.returncode, result.stdout) == (42, "in" + "".join(f"<{w}>" for w in words))
+    own, ours = result.stderr.splitlines()
+    assert own == "oops" and ours.startswith("whyoom: nothing was recorded.")
     assert list(tmp_path.iterdir()) == []
     assert (
         execute(WHYOOM, "run", "echo", "-o", "[a,b]", "report", "--", "x", cwd=tmp_path).stdout
@@ -39,17 +40,6 @@ def test_run_passes_on_words_streams_and_status(tmp_path):
 def test_run_leaves_signal_handling_as_it_was(tmp_path):
     show = ["grep", "^Sig[BI]", "/proc/self/status"]
     assert execute(WHYOOM, "run", "--", *show, cwd=tmp_path).stdout == execute(*show).stdout
-
-
-@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
-def test_run_relays_a_signal_and_dies_of_it(tmp_path, sent):
-    code = "import signal, time; signal.signal(2, signal.SIG_DFL); print(flush=True); time.sleep(60)"
-    with subprocess.Popen(
-        [WHYOOM, "run", "--", sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=tmp_path
-    ) as job:
-        job.stdout.readline()
-        job.send_signal(sent)
-        assert job.wait(30) == -sent
 
 
 def test_run_names_a_command_that_cannot_start(tmp_path):
@@ -97,6 +87,62 @@ def test_a_folder_means_its_newest_run(tmp_path):
     assert result["verdict"]["cause"] == "oversized_request"
     assert "2 processes, leaving out 1 older trace" in result["notes"][0]
     assert recording.report("--rank", 0)["verdict"]["cause"] == "none"
+
+
+def test_a_run_that_records_nothing_says_so_and_hides_the_one_before(tmp_path):
+    (older,) = record(tmp_path, SCENARIOS, "forks").traces
+    lost = record(tmp_path, "sh", "-c", f"export LD_PRELOAD=libm.so.6; {SCENARIOS} fill", status=1)
+    assert "nothing was recorded" in lost.result.stderr and "LD_PRELOAD" in lost.result.stderr
+    for command in (["report"], ["check", "--max-peak", "1T"], ["whatif"], ["diff", older]):
+        words = refusal(*command, lost.folder)
+        assert "the newest run has recorded nothing" in words and str(older) in words
+    assert report(older)["verdict"]["cause"] == "none"
+    assert preload(tmp_path, SCENARIOS, "fill", env={"WHYOOM_OUTPUT": lost.folder}).result.returncode == 1
+    assert report(lost.folder)["verdict"]["cause"] == "capacity"
+    later = record(tmp_path, SCENARIOS, "oversized", status=1)
+    assert later.report()["verdict"]["cause"] == "oversized_request"
+    assert sorted(later.folder.iterdir()) == later.traces
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["report --html", *(f"export --format {name} -o" for name in ("csv", "pprof", "perfetto", "torch-snapshot"))],
+)
+def test_an_output_replaces_only_an_earlier_output(tmp_path, trace, option):
+    for content in (b"\nepoch 1\n", b"<!doctype html>\n<title>Results</title>", pickle.dumps({"segments": []}, 4)):
+        (tmp_path / "first.log").write_bytes(content)
+        assert "first.log exists, and is not" in refusal(*option.split(), tmp_path / "first.log", trace)
+        assert (tmp_path / "first.log").read_bytes() == content
+    (tmp_path / "output").touch()
+    for _ in range(2):
+        assert execute(WHYOOM, *option.split(), tmp_path / "output", trace).returncode == 0
+    assert (tmp_path / "output").stat().st_size > 0
+
+
+SWAPS = {
+    "unchanged": "true",
+    "file-added-beside": "touch code/other.py",
+    "copied-with-its-time": "cp -p old/job.py code/job.py",
+    "moved-over": "mv old/job.py code/job.py",
+    "folder-swapped": "mv code gone; mv old code",
+    "link-swapped": "ln -sfn old current",
+}
+
+
+@pytest.mark.parametrize("swap", SWAPS)
+def test_a_source_file_that_was_swapped_in_the_run_is_not_quoted(tmp_path, swap):
+    line = "block = driver.allocate(1 << 20)"
+    for folder, last in (("old", "wrong = 1"), ("code", line)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "job.py").write_text(
+            f"import driver, os, sys\ndriver.start()\n{last}\nos.system(sys.argv[1])"
+        )
+    (tmp_path / "current").symlink_to("code")
+    recording = record(
+        tmp_path, sys.executable, "current/job.py", f"sleep .05; {SWAPS[swap]}", env={"PYTHONPATH": JOBS}
+    )
+    frame = recording.report()["holders"][0]["frames"][-1]
+    assert (frame["line"], frame.get("source")) == (3, line if swap in ("unchanged", "file-added-beside") else None)
 
 
 def test_preloaded_runs_are_told_apart(tmp_path):

@@ -16,8 +16,8 @@ FAULTS = PROGRAMS / "plugins" / "libfaults.so"
 SOURCE = ROOT / "tests" / "programs" / "hazards" / "main.cc"
 
 
-def run_host(folder, mode, *command, beside=(), env=None, library=LIBRARY):
-    """Returns its output, its errors and its status."""
+def run_host(folder, mode, *command, beside=(), env=None, library=LIBRARY, words=None):
+    """Returns its output, its errors and its status. What `whyoom attach` says is added to `words`."""
     preload = [*beside, *([library] if mode in ("preloaded", "dormant") else [])]
     settings = {
         "LD_PRELOAD": ":".join(map(str, preload)),
@@ -31,8 +31,11 @@ def run_host(folder, mode, *command, beside=(), env=None, library=LIBRARY):
         ready_job(folder, *command, env={"TMPDIR": temporary, **settings}) as job,
     ):
         late = mode in ("dormant", "attached")
-        with attached(job.pid, folder / "traces") if late else contextlib.nullcontext():
-            return finish(job)
+        with attached(job.pid, folder / "traces") if late else contextlib.nullcontext() as command:
+            ending = finish(job)
+    if late and words is not None:
+        words.append(command.words)
+    return ending
 
 
 def compare(folder, mode, *command, **options):
@@ -78,6 +81,12 @@ def test_a_host_cannot_tell_and_its_trace_is_exact(tmp_path, mode, host, status)
         assert result["devices"][0]["current"]["requested_bytes"] == 3 * MIB
 
 
+@pytest.mark.parametrize("mode", ["preloaded", "attached"])
+def test_no_forked_child_finds_the_loader_locked(tmp_path, mode, matrix):
+    forks = 100_000 if matrix and mode == "preloaded" else 3000
+    assert run_host(tmp_path, mode, HAZARDS, "forks-beside-threads", env={"FORKS": forks}) == ("0 hung\n", "", 0)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_library_that_takes_anothers_place_has_its_own_name(tmp_path, mode):
     compare(tmp_path, mode, HAZARDS, "dlclose")
@@ -97,17 +106,27 @@ def test_the_jobs_profiler_gets_cupti(tmp_path, mode, when):
         kept_block(tmp_path)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("host", "cause"), [("writes-much", "No space left"), ("ulimit", "File too large")])
-def test_a_trace_that_cannot_grow_costs_one_line(tmp_path, mode, host, cause):
-    options = {"beside": [FAULTS], "env": {"FAULT": "full" if host == "writes-much" else ""}}
-    assert run_host(tmp_path, "bare", HAZARDS, host, **options) == ("done\n", "", 0)
-    output, errors, status = run_host(tmp_path, mode, HAZARDS, host, **options)
+def run_with_trouble(folder, mode, host, **options):
+    """Returns the one line about it. After an attach, the command prints that and the job prints nothing."""
+    assert run_host(folder, "bare", HAZARDS, host, **options) == ("done\n", "", 0)
+    words = []
+    output, errors, status = run_host(folder, mode, HAZARDS, host, words=words, **options)
     assert (output, status) == ("done\n", 0)
-    (line,) = errors.splitlines()
-    assert cause in line
+    assert len(errors.splitlines()) == (mode != "attached")
+    return errors or words[0]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_trace_that_can_never_grow_costs_one_line(tmp_path, mode):
+    assert "File too large" in run_with_trouble(tmp_path, mode, "ulimit")
     result = report(tmp_path / "traces")
     assert (result["trace"]["complete"], result["verdict"]["cause"]) == (False, "undetermined")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_disk_that_is_full_to_the_end_costs_one_line_and_no_event(tmp_path, mode):
+    assert "No space left" in run_with_trouble(tmp_path, mode, "writes-much", beside=[FAULTS], env={"FAULT": "full"})
+    assert kept_block(tmp_path)["devices"][0]["allocations"] == 40_001
 
 
 @pytest.mark.parametrize(

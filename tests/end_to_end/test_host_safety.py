@@ -13,11 +13,8 @@ def test_the_library_brings_nothing_into_the_job():
     assert needed <= {"libc", "libm", "libgcc_s", "libdl", "libpthread", "ld"}
     exported = [line.split()[-1] for line in execute("nm", "-D", "--defined-only", LIBRARY).stdout.splitlines()]
     assert "cuMemAlloc_v2" in exported
-    assert [
-        name
-        for name in exported
-        if not re.match(r"cu[A-Z]|cupti[A-Z]|dlsym$|dlclose$|_ZN3c10|__asan_default|__cxa_atexit$|whyoom_attach$", name)
-    ] == []
+    others = {name for name in exported if not re.match(r"cu[A-Z]|cupti[A-Z]|_ZN3c10", name)}
+    assert others == {"dlsym", "dlclose", "__asan_default_options", "__cxa_atexit", "__gmon_start__", "whyoom_attach"}
 
 
 def test_a_process_without_cuda_is_left_alone(tmp_path):

@@ -55,11 +55,12 @@ TEST(Ledger, DoesNotGuessBetweenProcessesThatCouldBothBeUs) {
   EXPECT_THAT(job.report().devices[0].ledger.unknown, Contains("other processes"));
 }
 
-TEST(Ledger, UseBeyondTheListedProcessesIsOtherProcesses) {
+TEST(Ledger, UseBeyondTheListedProcessesIsUnexplained) {
   Job job;
   job.segment(kGiB, kGiB);
-  job.sample({{0, 6 * kGiB}});
-  EXPECT_EQ(row(job.report(), "other processes"), 6 * kGiB);
+  job.sample({{0, 6 * kGiB}, {7, kGiB}});
+  EXPECT_EQ(row(job.report(), "other processes"), kGiB);
+  EXPECT_EQ(row(job.report(), "unexplained"), 6 * kGiB);
 }
 
 TEST(Report, PeakAndHoldersMatchAPlainTallyAcrossCheckpoints) {

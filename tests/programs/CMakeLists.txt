@@ -56,6 +56,16 @@ add_plugin(profiler_plugin profiler_plugin.c plugins)
 target_link_libraries(profiler_plugin PRIVATE sim_cupti13)
 add_plugin(faults faults.c plugins)
 
+# For tests/end_to_end/test_real_driver.py.
+foreach(name chain linked mapping_allocator quota variables)
+  add_library(${name} MODULE shims/${name}.c)
+  target_include_directories(${name} SYSTEM PRIVATE ${WHYOOM_CUDA_HEADERS}/13/include)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/shims)
+endforeach()
+target_link_libraries(linked PRIVATE sim_cuda)
+target_link_libraries(mapping_allocator PRIVATE sim_cuda)
+target_link_options(quota PRIVATE LINKER:-Bsymbolic)
+
 add_executable(load_again load_again.cc)
 target_link_libraries(load_again PRIVATE attach)
 

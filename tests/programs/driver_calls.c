@@ -20,6 +20,9 @@
 #define STREAM_FLAG CU_GET_PROC_ADDRESS_LEGACY_STREAM
 #endif
 
+// A driver refuses any version above its own, and 580's is 13.0.
+enum { kAskedVersion = CUDA_VERSION >= 13000 ? 13000 : CUDA_VERSION };
+
 static const char* way_in;
 
 __attribute__((unused)) static void* find(const char* base_name, const char* symbol) {
@@ -30,12 +33,12 @@ __attribute__((unused)) static void* find(const char* base_name, const char* sym
     return strcmp(symbol, "cuInit") == 0 ? dlsym(driver, symbol) : libc_dlsym(driver, symbol);
   }
   // The headers' cuCtxCreate is older than the newest form that their version has.
-  const int version = strcmp(symbol, "cuCtxCreate_v2") == 0 ? 3020 : CUDA_VERSION;
+  const int version = strcmp(symbol, "cuCtxCreate_v2") == 0 ? 3020 : kAskedVersion;
   void* function = NULL;
   void* status = NULL;
   int (*get)(const char*, void**, int, cuuint64_t, void*) =
       dlsym(driver, CUDA_VERSION >= 12000 ? "cuGetProcAddress_v2" : "cuGetProcAddress");
-  CHECK(get("cuGetProcAddress", (void**)&get, CUDA_VERSION, STREAM_FLAG, &status));
+  CHECK(get("cuGetProcAddress", (void**)&get, kAskedVersion, STREAM_FLAG, &status));
   CHECK(get(base_name, &function, version, STREAM_FLAG, &status));
   return function;
 }

@@ -33,7 +33,8 @@ target_link_libraries(leaking_job PRIVATE sim_cudart_static)
 target_compile_options(leaking_job PRIVATE -g)
 
 # The recorder again, under ThreadSanitizer. tests/end_to_end/test_long_run.py runs these.
-add_library(recorder_tsan STATIC $<TARGET_PROPERTY:recorder,SOURCES> ${PROJECT_SOURCE_DIR}/trace_format/journal.cc)
+get_target_property(recorder_sources recorder SOURCES)
+add_library(recorder_tsan STATIC ${recorder_sources} ${PROJECT_SOURCE_DIR}/trace_format/journal.cc)
 target_compile_definitions(recorder_tsan PRIVATE $<TARGET_PROPERTY:recorder,COMPILE_DEFINITIONS>)
 target_include_directories(recorder_tsan SYSTEM PUBLIC $<TARGET_PROPERTY:recorder,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(recorder_tsan PUBLIC $<TARGET_PROPERTY:recorder,INTERFACE_LINK_LIBRARIES> trace_format)

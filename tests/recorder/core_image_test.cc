@@ -15,7 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Scans what a core would hold of a stopped process: private mappings of which a page has been written.
+// Scans what a core would hold of a stopped process: shared memory, and private mappings of which a page has been
+// written.
 std::optional<CoreImage::Recovered> recover_from(pid_t pid) {
   const std::string folder = "/proc/" + std::to_string(pid);
   std::ifstream maps(folder + "/smaps");
@@ -29,12 +30,16 @@ std::optional<CoreImage::Recovered> recover_from(pid_t pid) {
   CoreImage image;
   uint64_t begin = 0;
   uint64_t end = 0;
+  bool shared_memory = false;
   for (std::string line; std::getline(maps, line);) {
     if (line.find('-') < line.find(' ')) {
       begin = std::stoull(line, nullptr, 16);
       end = std::stoull(line.substr(line.find('-') + 1), nullptr, 16);
+      shared_memory = line.find("/SYSV") != std::string::npos;
     }
-    if (!line.starts_with("Anonymous:") || std::stoull(line.substr(10)) == 0 || end - begin > 64 * kMiB) continue;
+    if (!line.starts_with("Anonymous:") || (std::stoull(line.substr(10)) == 0 && !shared_memory) ||
+        end - begin > 64 * kMiB)
+      continue;
     for (uint64_t page = begin; page < end; page += 4096) {
       if (const uint64_t bytes = CoreImage::region_bytes(read(page, 256), page)) image.add_region(read(page, bytes));
     }
@@ -69,8 +74,8 @@ TEST(CoreImage, HoldsEveryEventUpToAnyInstant) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     Recorder recorder(1 << 14, 600s);
     recorder.writer.close();
+    recorder.ring.set_id(0);
     std::filesystem::remove(recorder.path());
-    std::filesystem::remove(recorder.journal_path());
     recorder.serve_during([&] {
       for (;; ++*appended) append_event(recorder.ring, *appended);
     });
@@ -133,7 +138,7 @@ TEST(Writer, ALaterTraceHasEarlierDefinitionsAndBlocksButNoEarlierEnding) {
   const Report report = analyze({second.path()}, {});
   EXPECT_EQ(report.holders.at(0).bytes, 110);
   EXPECT_EQ(report.holders.at(0).where.frames.at(0).line, 3);
-  EXPECT_FALSE(report.complete);
+  EXPECT_THAT(report.notes, testing::Not(testing::Contains(testing::HasSubstr("detached"))));
   EXPECT_THAT(report.notes, testing::Not(testing::Contains("about the first trace")));
 
   recorder.writer.close();

@@ -1,14 +1,11 @@
 #include "tests/recorder/writer_fixture.h"
 
-#include "recorder/files.h"
 #include "trace_format/reader.h"
 
 namespace whyoom::recorder {
 
 Recorder::Recorder(uint64_t slots, std::chrono::milliseconds patience, uint64_t max_size)
-    : journal_(map_new_file(journal_path(), JournalRing::bytes_for(slots)), {JournalRing::bytes_for(slots)}),
-      ring(journal_.get(), slots, Job::kJournalId, patience),
-      writer(ring, journal_path()) {
+    : journal_(SharedJournal::create(slots)), ring(journal_, Job::kJournalId, patience), writer(ring) {
   TraceChunk definitions;
   TraceFile(ScratchFile(Job().bytes()).path()).read_chunk(0, definitions);
   for (trace::Note note : definitions.notes()) {
@@ -17,13 +14,12 @@ Recorder::Recorder(uint64_t slots, std::chrono::milliseconds patience, uint64_t 
       ring.append_note(note.SerializeAsString(), NoteKind::kDefinition);
       continue;
     }
+    note.mutable_process()->set_journal_key(journal_.key());
     process_note_ = note.SerializeAsString();
     open(path(), max_size);
   }
   writer.drain();
 }
-
-std::filesystem::path Recorder::journal_path() const { return path().string() + kJournalSuffix; }
 
 void Recorder::note(uint64_t time, const std::function<void(trace::Note&)>& fill) {
   trace::Note note;

@@ -9,10 +9,14 @@
 
 namespace whyoom::recorder {
 
-// A ring and a writer, with the definitions of the offline tests' imaginary job, and a mapped journal beside the trace.
+// A ring and a writer, with the definitions of the offline tests' imaginary job, and a journal.
 class Recorder {
  public:
   Recorder(uint64_t slots, std::chrono::milliseconds patience, uint64_t max_size = kGiB);
+
+  ~Recorder() { journal_.remove(); }
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
 
   void note(uint64_t time, const std::function<void(trace::Note&)>& fill);
   // Runs the writer on a thread of its own for as long as `job` takes.
@@ -22,12 +26,11 @@ class Recorder {
   }
 
   const std::filesystem::path& path() const { return file_.path(); }
-  std::filesystem::path journal_path() const;
 
  private:
   ScratchFile file_{""};
   std::string process_note_;
-  Mapping journal_;
+  SharedJournal journal_;
 
  public:
   JournalRing ring;

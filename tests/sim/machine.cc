@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -67,12 +68,22 @@ const Options& GetOptions() {
       .memory = Number("SIM_MEMORY"),
       .pinned = Number("SIM_PINNED"),
       .context = Number("SIM_CONTEXT"),
+      .quota = Number("SIM_QUOTA"),
+      .unlisted = Number("SIM_UNLISTED"),
+      .driver = static_cast<int>(Number("SIM_DRIVER")),
       .pinned_error = static_cast<int>(Number("SIM_PINNED_ERROR")),
       .integrated = Number("SIM_INTEGRATED") != 0,
       .lazy_events = Number("SIM_LAZY_EVENTS") != 0,
+      .locked_callbacks = Number("SIM_LOCKED_CALLBACKS") != 0,
+      .refused_call = getenv("SIM_REFUSE"),
       .ledger = getenv("SIM_LEDGER"),
   };
   return options;
+}
+
+int DriverCudaVersion() {
+  const int driver = GetOptions().driver;
+  return driver >= 615 ? 13050 : driver >= 595 ? 13020 : driver >= 580 ? 13000 : 12020;
 }
 
 std::array<unsigned char, 16> CardUuid(int card) {
@@ -95,6 +106,7 @@ std::string CardUuidText(int card) {
 struct Machine::Slot {
   std::atomic<int> pid;
   std::atomic<uint64_t> bytes[kMaxCards + 1];
+  std::atomic<uint64_t> managed[kMaxCards];
 
   std::atomic<uint64_t>& On(int card) { return bytes[card - kHost]; }
 };
@@ -123,6 +135,7 @@ bool Machine::Join() {
   for (int i = 0; i < kMaxProcesses; ++i) {
     if (IsAlive(i)) continue;
     for (auto& bytes : table_->slots[i].bytes) bytes = 0;
+    for (auto& bytes : table_->slots[i].managed) bytes = 0;
     table_->slots[i].pid = getpid();
     if (i >= table_->slots_ever_used) table_->slots_ever_used = i + 1;
     own_slot_ = i;
@@ -133,16 +146,23 @@ bool Machine::Join() {
 
 bool Machine::Take(int card, uint64_t bytes) {
   const TableLock lock(fd_);
-  const uint64_t capacity = card == kHost ? GetOptions().pinned : GetOptions().memory;
-  if (bytes > capacity - Used(card)) return false;
+  if (bytes > Available(card)) return false;
   table_->slots[own_slot_].On(card) += bytes;
   return true;
 }
 
 void Machine::Give(int card, uint64_t bytes) { table_->slots[own_slot_].On(card) -= bytes; }
 
+void Machine::AddManaged(int card, uint64_t bytes) { table_->slots[own_slot_].managed[card] += bytes; }
+
+uint64_t Machine::Available(int card) const {
+  if (card == kHost) return GetOptions().pinned - Used(card);
+  const uint64_t free = GetOptions().memory - Used(card);
+  return GetOptions().quota ? std::min(free, GetOptions().quota - table_->slots[own_slot_].On(card)) : free;
+}
+
 uint64_t Machine::Used(int card) const {
-  uint64_t used = 0;
+  uint64_t used = card == kHost ? 0 : GetOptions().unlisted;
   for (int i = 0; i < table_->slots_ever_used; ++i) {
     if (table_->slots[i].On(card) && IsAlive(i)) used += table_->slots[i].On(card);
   }
@@ -153,7 +173,7 @@ std::vector<ProcessUsage> Machine::Processes(int card) const {
   std::vector<ProcessUsage> processes;
   for (int i = 0; i < table_->slots_ever_used; ++i) {
     Slot& slot = table_->slots[i];
-    if (slot.On(card) && IsAlive(i)) processes.push_back({slot.pid, slot.On(card)});
+    if (slot.On(card) && IsAlive(i)) processes.push_back({slot.pid, slot.On(card) - slot.managed[card]});
   }
   return processes;
 }

@@ -17,14 +17,22 @@ struct Options {
   uint64_t memory;
   uint64_t pinned;
   uint64_t context;
+  uint64_t quota;
+  uint64_t unlisted;
+  int driver;  // 535 for 535.54
   int pinned_error;
   bool integrated;
   bool lazy_events;
+  bool locked_callbacks;
+  const char* refused_call;
   const char* ledger;
 };
 
 // What scripts/sim put in the environment.
 const Options& GetOptions();
+
+// The newest CUDA that the driver takes.
+int DriverCudaVersion();
 
 constexpr char kCardName[] = "Simulated GPU";
 std::array<unsigned char, 16> CardUuid(int card);
@@ -48,7 +56,12 @@ class Machine {
   bool Take(int card, uint64_t bytes);
   void Give(int card, uint64_t bytes);
 
+  // NVML leaves managed memory out of a process's figure. The bytes wrap around, to take some away.
+  void AddManaged(int card, uint64_t bytes);
+
   uint64_t Used(int card) const;
+  // What this process may still take.
+  uint64_t Available(int card) const;
   std::vector<ProcessUsage> Processes(int card) const;
 
  private:

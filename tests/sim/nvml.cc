@@ -1,6 +1,5 @@
 // The stand-in NVML. It sees every card, whatever CUDA_VISIBLE_DEVICES says.
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
-#include <cuda.h>
 #include <nvml.h>
 
 #include <algorithm>
@@ -110,12 +109,12 @@ const char* nvmlErrorString(nvmlReturn_t result) {
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned length) {
   if (const nvmlReturn_t error = Check(handles, version)) return error;
-  return CopyText("595.00", version, length);
+  return CopyText(std::to_string(GetOptions().driver) + ".54", version, length);
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
   if (!version) return NVML_ERROR_INVALID_ARGUMENT;
-  *version = CUDA_VERSION;
+  *version = sim::DriverCudaVersion();
   return NVML_SUCCESS;
 }
 
@@ -131,7 +130,11 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device)
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
-  return FindHandle(device, [&](int card) { return uuid && sim::CardUuidText(card) == uuid; });
+  return FindHandle(device, [&](int card) {
+    const bool found = uuid && sim::CardUuidText(card) == uuid;
+    if (!found) fprintf(stderr, "sim: NVML initialised card %d to compare its UUID\n", card);
+    return found;
+  });
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* id, nvmlDevice_t* device) {
@@ -186,6 +189,10 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsign
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t* out) {
+  struct LongerProcessInfo : nvmlProcessInfo_t {
+    unsigned long long protected_bytes;
+  };
+  if (GetOptions().driver == 535) return ListProcesses(device, count, static_cast<LongerProcessInfo*>(out));
   return ListProcesses(device, count, out);
 }
 

@@ -8,6 +8,9 @@ struct CUctx_st;
 
 namespace sim {
 
+// A context starts with its device.
+inline int DeviceOfContext(const CUctx_st* context) { return *reinterpret_cast<const int*>(context); }
+
 struct TracedCall {
   const char* name;
   uint32_t id;
@@ -19,9 +22,10 @@ struct TracedCall {
 
 enum class ResourceEvent { kContextCreated, kContextDestroying, kModuleLoaded, kModuleUnloading };
 
-// The driver holds no lock during these, so a subscriber may call it back.
 class Tracer {
  public:
+  // False inside a callback, where CUPTI's guide forbids driver calls. It may wait for other threads' callbacks.
+  virtual bool AdmitCall() = 0;
   virtual void Enter(TracedCall& call, CUctx_st* context) = 0;
   virtual void Exit(TracedCall& call, CUctx_st* context) = 0;
   virtual void Resource(ResourceEvent event, CUctx_st* context, uint32_t module) = 0;

@@ -45,6 +45,10 @@ const char* shade_of(RowKind kind) {
       return "slack";
     case RowKind::kHoles:
       return "holes";
+    case RowKind::kUnmapped:
+      return "unmapped";
+    case RowKind::kPageCache:
+      return "others";
     case RowKind::kContext:
       return "context";
     case RowKind::kOtherProcesses:

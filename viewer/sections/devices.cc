@@ -51,10 +51,11 @@ void print_ledger(Page& page, const DeviceReport& device, const std::string& mom
   for (const LedgerRow& row : ledger.rows) width = std::max(width, row.bytes != 0 ? row_title(row, ledger).size() : 0);
   for (const LedgerRow& row : ledger.rows) {
     if (row.bytes == 0 && row.kind != RowKind::kFree) continue;
+    const bool on_card = row.bytes >= 0 && row.kind != RowKind::kUnmapped;
     const std::string figures =
         fmt::format("  {:<{}}  {:>9}  {:>4}", row_title(row, ledger), width, format_signed_bytes(row.bytes),
-                    row.bytes >= 0 ? format_share(row.bytes, total) : "");
-    page.row({{figures}, page.bar(row.bytes, total, figures.size())});
+                    on_card ? format_share(row.bytes, total) : "");
+    page.row({{figures}, page.bar(on_card ? row.bytes : 0, total, figures.size())});
   }
   const auto remark = [&](const std::string& text) { page.prose({text, Ink::kDim}, {"  "}); };
   if (!ledger.unknown.empty())

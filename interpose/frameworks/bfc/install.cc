@@ -29,7 +29,7 @@ struct Library {
 // Those that are not in `known`, to which they are added.
 std::vector<Library> new_libraries(std::set<Library>& known) {
   std::vector<Library> found;
-  dl_iterate_phdr(
+  recorder::iterate_modules(
       [](dl_phdr_info* library, size_t, void* out) {
         static_cast<std::vector<Library>*>(out)->push_back(
             {reinterpret_cast<uintptr_t>(library->dlpi_phdr), library->dlpi_name});
@@ -114,7 +114,7 @@ WHYOOM_EXPORT(int, register_destructor, (void (*destroy)(void*), void* object, v
 int register_destructor(void (*destroy)(void*), void* object, void* library) {
   using Register = int (*)(void (*)(void*), void*, void*);
   static constinit std::atomic<Register> real{nullptr};
-  if (real == nullptr) real = reinterpret_cast<Register>(recorder::real_dlsym()(RTLD_NEXT, "__cxa_atexit"));
+  if (real == nullptr) real = reinterpret_cast<Register>(recorder::own_dlsym(RTLD_NEXT, "__cxa_atexit"));
   const bool wanted = library != nullptr && !recorder::is_own_address(library);
   if (wanted && recorder::state != recorder::State::kStopped && is_new(library)) {
     const int job_errno = errno;

@@ -12,17 +12,8 @@ constexpr int kMostAdoptions = 256;  // each reads the whole heap
 
 uint64_t load_word(uint64_t address) { return __atomic_load_n(reinterpret_cast<uint64_t*>(address), __ATOMIC_RELAXED); }
 
-// A framework numbers GPUs in its own way, and may split one into several.
-std::optional<int> device_holding(uint64_t address) {
-  int device = 0;
-  const bool known = recorder::driver().pointer_attribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
-  return known ? std::optional(device) : std::nullopt;
-}
-
-bool is_managed(uint64_t address) {
-  unsigned managed = 0;
-  return recorder::driver().pointer_attribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address) && managed != 0;
-}
+using recorder::device_holding;  // a framework numbers GPUs in its own way, and may split one into several
+using recorder::is_managed;
 
 void record_region(EventKind kind, uint16_t heap, const Region& region, recorder::Caller caller) {
   recorder::record({kind, heap, caller.site, 0, 0, caller.thread, 0, region.address, region.size, region.size});

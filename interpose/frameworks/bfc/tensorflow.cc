@@ -203,7 +203,7 @@ void hook_tensorflow_library(const std::string& path) {
     find(ask.input, library, "_ZNK10tensorflow15OpKernelContext5inputEi");
     find(ask.output_type, library, "TF_ExpectedOutputDataType");
   }
-  for (const auto& [name, slot] :
+  for (const auto& [name, symbol, slot] :
        library.imports([](const char* name) { return redirection_for(name).hook != nullptr; })) {
     const Redirection redirection = redirection_for(name);
     if (*redirection.real == nullptr) *redirection.real = library.symbol<void*>(name);

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "interpose/frameworks/bfc/processor.h"
+#include "recorder/loader.h"
 #include "recorder/stacks/peek.h"
 #include "trace_format/bfc_layout.h"
 
@@ -24,7 +25,7 @@ std::span<const ElfW(Phdr)> headers_of(const dl_phdr_info& library) { return {li
 class Segments {
  public:
   Segments() {
-    dl_iterate_phdr(
+    recorder::iterate_modules(
         [](dl_phdr_info* library, size_t, void* out) {
           for (const ElfW(Phdr) & header : headers_of(*library)) {
             if (header.p_type != PT_LOAD || (header.p_flags & PF_R) == 0) continue;
@@ -102,7 +103,7 @@ ScannedLibrary scan_library(uintptr_t address) {
     ScannedLibrary result;
   } search{address, {}};
   // No library can be unloaded during the callback.
-  dl_iterate_phdr(
+  recorder::iterate_modules(
       [](dl_phdr_info* library, size_t, void* out) {
         auto& [wanted, result] = *static_cast<Search*>(out);
         const auto headers = headers_of(*library);

@@ -132,7 +132,8 @@ bool BaselineGate::wait_until_open() const {
 
 // Too large for registers, and so returned as SnapshotInfo is.
 struct SnapshotReader::Snapshot {
-  Vector<const char> segments;
+  const char* first_segment;  // a vector
+  const char* last_segment;
   char rest[4096];
 };
 
@@ -154,7 +155,7 @@ std::optional<std::vector<DeviceBaseline>> SnapshotReader::record_snapshot(void*
     if (destroy_ != nullptr) destroy_(taken);
   };
   const std::unique_ptr<Snapshot, decltype(destroy)> owner(&snapshot, destroy);
-  const std::optional<std::vector<Segment>> segments = split({snapshot.segments.first, snapshot.segments.last});
+  const std::optional<std::vector<Segment>> segments = split({snapshot.first_segment, snapshot.last_segment});
   if (!segments) return std::nullopt;
 
   std::vector<DeviceBaseline> devices;

@@ -250,8 +250,7 @@ bool take_baseline() {
     known ? pool.gate.open() : pool.gate.give_up();
   }
   // Asking may call the driver, which must not spoil another thread's graph capture.
-  CUstreamCaptureMode relaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
-  recorder::driver().exchange_capture_mode(&relaxed);
+  const recorder::RelaxedCapture relaxed;
   for (int device = 0; known && device < devices && real.get_fraction != nullptr; ++device) {
     if ((*baselines)[device].reserved != 0) note_fraction(device, real.get_fraction(native_allocator, device));
   }

@@ -72,11 +72,11 @@ constinit struct {
   void (*begin_filtered)(void*, int, PoolId, StreamFilter);
   void (*begin_stream)(void*, int, uint64_t, PoolId);
   void (*end_stream)(void*, int, uint64_t);
-} real{};
+} real_pool_calls{};
 
 // The allocator asks the filter on the thread of each request.
 void on_begin_filtered(void* self, int device, PoolId pool, StreamFilter filter) {
-  real.begin_filtered(self, device, pool, [pool, filter = std::move(filter)](void* stream) {
+  real_pool_calls.begin_filtered(self, device, pool, [pool, filter = std::move(filter)](void* stream) {
     if (!filter(stream)) return false;
     guarded([&] {
       if (thread_slots.request == nullptr) return;
@@ -87,13 +87,13 @@ void on_begin_filtered(void* self, int device, PoolId pool, StreamFilter filter)
 }
 
 void on_begin_stream(void* self, int device, uint64_t stream, PoolId pool) {
-  real.begin_stream(self, device, stream, pool);
+  real_pool_calls.begin_stream(self, device, stream, pool);
   if (!recorder::begin_recording()) return;
   guarded([&] { private_lanes->begin_capture(stream, this_thread().lane_id(stream, pool.high, pool.low)); });
 }
 
 void on_end_stream(void* self, int device, uint64_t stream) {
-  real.end_stream(self, device, stream);
+  real_pool_calls.end_stream(self, device, stream);
   guarded([&] { private_lanes->end_capture(stream); });
 }
 
@@ -119,11 +119,12 @@ void hook_lanes(const VirtualTable& table) {
   private_lanes = new PrivateLanes;
   for (const char* method : {"19beginAllocateToPoolEaSt4pairIyyESt8functionIFbP11CUstream_stEE",
                              "19beginAllocateToPoolEiSt4pairIyyESt8functionIFbP11CUstream_stEE"}) {
-    redirect_slot(table.slot(method), on_begin_filtered, real.begin_filtered);
+    redirect_slot(table.slot(method), on_begin_filtered, real_pool_calls.begin_filtered);
   }
-  if (redirect_slot(table.slot("23endAllocateStreamToPoolEiP11CUstream_st"), on_end_stream, real.end_stream)) {
+  if (redirect_slot(table.slot("23endAllocateStreamToPoolEiP11CUstream_st"), on_end_stream,
+                    real_pool_calls.end_stream)) {
     redirect_slot(table.slot("25beginAllocateStreamToPoolEiP11CUstream_stSt4pairIyyE"), on_begin_stream,
-                  real.begin_stream);
+                  real_pool_calls.begin_stream);
   }
 }
 

@@ -47,7 +47,7 @@ void record_block(DataPtr& pointer, const Request& request) {
                     .size = words[word - 1]});
 }
 
-DataPtr on_allocate(void* self, size_t bytes) {
+DataPtr on_allocate_pinned(void* self, size_t bytes) {
   Request request(bytes, [](recorder::Refusal&) {});
   guarded([&] { request.segment_heap = pinned_heap(); });
   DataPtr pointer = request.serve([&] { return real_allocate(self, bytes); });
@@ -69,7 +69,7 @@ void* find_allocator() {
 bool hook_pinned_pool() {
   void* allocator = find_allocator();
   return allocator != nullptr &&
-         redirect_slot(*static_cast<void***>(allocator) + kAllocateSlot, on_allocate, real_allocate);
+         redirect_slot(*static_cast<void***>(allocator) + kAllocateSlot, on_allocate_pinned, real_allocate);
 }
 
 }  // namespace whyoom::interpose::pytorch

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include <sys/wait.h>
 #include "tests/programs/hazards/hazards.h"
 
 void (*plugin_hook)() = nullptr;
@@ -129,12 +130,35 @@ int throws_and_cancels() {
   return 0;
 }
 
-const Host kHosts[] = {{"origin", loads_through_origin},
-                       {"look-ups", looks_up_symbols},
-                       {"dlclose", swaps_plugins},
-                       {"lock-order", allocates_under_the_loaders_locks},
-                       {"busy", keeps_its_state_while_borrowed<true>},
-                       {"quiet", keeps_its_state_while_borrowed<false>},
-                       {"exceptions", throws_and_cancels}};
+// Each new thread has its stack unwound afresh, which takes the lock on the list of libraries. Each child needs that.
+int forks_beside_new_threads() {
+  const char* wanted = getenv("FORKS");
+  pause_for_test();
+  int hung = 0;
+  {
+    const Background busy({[] { std::jthread{allocate_and_free}; }});
+    for (int count = wanted != nullptr ? std::stoi(wanted) : 0; count > 0 && hung == 0; --count) {
+      const pid_t child = fork();
+      if (child == 0) {
+        alarm(20);
+        _exit(dl_iterate_phdr([](dl_phdr_info*, size_t, void*) { return 0; }, nullptr));
+      }
+      int status = 0;
+      waitpid(child, &status, 0);
+      hung += status != 0;
+    }
+  }
+  printf("%d hung\n", hung);
+  return 0;
+}
+
+const Host kLoaderHosts[] = {{"forks-beside-threads", forks_beside_new_threads},
+                             {"origin", loads_through_origin},
+                             {"look-ups", looks_up_symbols},
+                             {"dlclose", swaps_plugins},
+                             {"lock-order", allocates_under_the_loaders_locks},
+                             {"busy", keeps_its_state_while_borrowed<true>},
+                             {"quiet", keeps_its_state_while_borrowed<false>},
+                             {"exceptions", throws_and_cancels}};
 
 }  // namespace

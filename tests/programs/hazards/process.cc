@@ -225,22 +225,22 @@ int runs_out_of_memory() {
   return 1;
 }
 
-const Host kHosts[] = {{"plain", is_plain},
-                       {"fork", has_children},
-                       {"exec", becomes_another_program},
-                       {"sigwait", waits_for_signals},
-                       {"signal-storm", is_in_a_signal_storm},
-                       {"descriptors", closes_descriptors},
-                       {"writes-much", writes_much},
-                       {"ulimit", limits_file_size},
-                       {"thread-exit", allocates_as_threads_end},
-                       {"static-destruction", allocates_as_it_exits},
-                       {"hard-exit", exits_at_once},
-                       {"abort", aborts},
-                       {"daemon-threads", exits_with_threads_running},
-                       {"sleeps", sleeps},
-                       {"epoll", has_no_safe_wait},
-                       {"steps", goes_step_by_step},
-                       {"fills", runs_out_of_memory}};
+const Host kProcessHosts[] = {{"plain", is_plain},
+                              {"fork", has_children},
+                              {"exec", becomes_another_program},
+                              {"sigwait", waits_for_signals},
+                              {"signal-storm", is_in_a_signal_storm},
+                              {"descriptors", closes_descriptors},
+                              {"writes-much", writes_much},
+                              {"ulimit", limits_file_size},
+                              {"thread-exit", allocates_as_threads_end},
+                              {"static-destruction", allocates_as_it_exits},
+                              {"hard-exit", exits_at_once},
+                              {"abort", aborts},
+                              {"daemon-threads", exits_with_threads_running},
+                              {"sleeps", sleeps},
+                              {"epoll", has_no_safe_wait},
+                              {"steps", goes_step_by_step},
+                              {"fills", runs_out_of_memory}};
 
 }  // namespace

@@ -46,10 +46,10 @@ int profiles_later() {
   return finish();
 }
 
-const Host kHosts[] = {{"profiler-first", profiles_first},
-                       {"profiler-looked-up-later", profiles_later<look_up, false>},
-                       {"profiler-looked-up-before", profiles_later<look_up, true>},
-                       {"profiler-linked-later", profiles_later<linked, false>},
-                       {"profiler-linked-before", profiles_later<linked, true>}};
+const Host kProfilerHosts[] = {{"profiler-first", profiles_first},
+                               {"profiler-looked-up-later", profiles_later<look_up, false>},
+                               {"profiler-looked-up-before", profiles_later<look_up, true>},
+                               {"profiler-linked-later", profiles_later<linked, false>},
+                               {"profiler-linked-before", profiles_later<linked, true>}};
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include <string_view>
 #include "tests/sim/cupti/cupti.h"
 
 struct CUpti_Subscriber_st {
@@ -22,13 +23,20 @@ std::atomic<bool> enabled[CUPTI_CB_DOMAIN_SIZE][kMaxCallbackId];
 std::atomic<uint32_t> last_correlation;
 TracerSlot* driver_slot;
 
-// CUDA calls that a callback makes are not reported.
 thread_local bool in_callback;
+
+// With --locked-callbacks, as if the driver held a lock that every call needs.
+std::unique_lock<std::mutex> LockCallbacks() {
+  static const bool wanted = getenv("SIM_LOCKED_CALLBACKS") == std::string_view("1");
+  static std::mutex lock;
+  return wanted ? std::unique_lock(lock) : std::unique_lock<std::mutex>();
+}
 
 void Deliver(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (!enabled[domain][id] || in_callback) return;
   const CUpti_CallbackFunc callback = subscriber.callback;
   if (!callback) return;
+  const auto lock = LockCallbacks();
   in_callback = true;
   callback(subscriber.data, domain, id, data);
   in_callback = false;
@@ -48,6 +56,12 @@ void DeliverCall(CUpti_ApiCallbackSite site, TracedCall& call, CUcontext context
 }
 
 class CallbackTracer final : public Tracer {
+  bool AdmitCall() override {
+    if (in_callback) return false;
+    const auto lock = LockCallbacks();
+    return true;
+  }
+
   void Enter(TracedCall& call, CUcontext context) override {
     call.correlation = ++last_correlation;
     DeliverCall(CUPTI_API_ENTER, call, context);
@@ -166,6 +180,12 @@ CUptiResult EnableDomain(uint32_t enable, CUpti_SubscriberHandle handle, CUpti_C
 CUptiResult EnableAllDomains(uint32_t enable, CUpti_SubscriberHandle handle) {
   if (const CUptiResult error = EnableDomain(enable, handle, CUPTI_CB_DOMAIN_DRIVER_API)) return error;
   return EnableDomain(enable, handle, CUPTI_CB_DOMAIN_RESOURCE);
+}
+
+CUptiResult GetDeviceId(CUcontext context, uint32_t* device) {
+  if (!context || !device) return CUPTI_ERROR_INVALID_PARAMETER;
+  *device = DeviceOfContext(context);
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult GetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {

@@ -14,8 +14,20 @@ sim::TracerSlot sim_tracer_slot;
 
 namespace sim::driver {
 namespace {
+
 thread_local const Call* current_call;
+
+CUresult Admit(const char* name, bool needs_init) {
+  if (Tracer* tracer = ActiveTracer(); tracer && !tracer->AdmitCall()) {
+    fprintf(stderr, "sim: %s was called inside a CUPTI callback\n", name);
+    return CUDA_ERROR_NOT_PERMITTED;
+  }
+  if (needs_init && !IsInitialized()) return CUDA_ERROR_NOT_INITIALIZED;
+  const char* refused = GetOptions().refused_call;
+  return refused && strcmp(refused, name) == 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
+
+}  // namespace
 
 Tracer* ActiveTracer() { return sim_tracer_slot.load(std::memory_order_acquire); }
 
@@ -24,7 +36,7 @@ Call::Call(const char* name, uint32_t id, const void* parameters, bool per_threa
       outer_(std::exchange(current_call, this)),
       tracer_(ActiveTracer()),
       per_thread_stream_(per_thread_stream),
-      allowed_(!needs_init || IsInitialized()) {
+      refusal_(Admit(name, needs_init)) {
   if (tracer_) tracer_->Enter(traced_, CurrentContext());
 }
 
@@ -46,7 +58,7 @@ namespace api {
 
 CUresult GetProcAddress(const char* name, void** function, int version, cuuint64_t flags,
                         CUdriverProcAddressQueryResult* status) {
-  if (!name || !function || version > CUDA_VERSION) return CUDA_ERROR_INVALID_VALUE;
+  if (!name || !function || version > DriverCudaVersion()) return CUDA_ERROR_INVALID_VALUE;
   const bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
   const auto rank = [](const EntryPoint& entry) { return std::pair(entry.per_thread_stream, entry.since_version); };
   const EntryPoint* best = nullptr;
@@ -68,7 +80,7 @@ CUresult GetProcAddress(const char* name, void** function, int version, cuuint64
   return result == CUDA_SUCCESS && !*function ? CUDA_ERROR_NOT_FOUND : result;
 }
 
-CUresult DriverGetVersion(int* version) { return Answer(version, CUDA_VERSION); }
+CUresult DriverGetVersion(int* version) { return Answer(version, DriverCudaVersion()); }
 
 CUresult GetErrorName(CUresult error, const char** name) {
   *name = ErrorName(error);

@@ -17,8 +17,8 @@ class Call {
 
   template <class... Arguments>
   CUresult Run(CUresult (*function)(Arguments...), Arguments... arguments) {
-    if (!function) return Finish(NotSimulated());
-    return Finish(allowed_ ? function(arguments...) : CUDA_ERROR_NOT_INITIALIZED);
+    if (refusal_) return Finish(refusal_);
+    return Finish(function ? function(arguments...) : NotSimulated());
   }
 
   static const Call& Current();
@@ -33,7 +33,7 @@ class Call {
   const Call* outer_;
   Tracer* tracer_;
   bool per_thread_stream_;
-  bool allowed_;
+  CUresult refusal_;
 };
 
 Tracer* ActiveTracer();

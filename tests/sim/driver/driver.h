@@ -27,7 +27,7 @@ struct Physical;
 
 // Contexts are never deleted, so that a stale handle gives an error.
 struct CUctx_st {
-  int device = 0;
+  int device = 0;  // First, for DeviceOfContext.
   unsigned flags = 0;
   std::atomic<uint64_t> id = 0;  // Zero while it is not active; a primary context gets a new one each time.
   int retains = 0;
@@ -140,11 +140,15 @@ struct Capture {
   uint64_t id;
   CUgraph graph;
   std::atomic<bool> active = true;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  bool spoiled = false;
 };
 CUstream_st& ResolveStream(CUstream stream);
 CUcontext ContextOf(CUstream stream);
 Capture* CaptureOf(CUstream stream);
 CUresult Synchronize();
+// For a call that is unsafe during capture: spoils those that this thread has not opted out of. Needs the lock.
+CUresult CheckNoCapture();
 
 // graphs.cc
 CUgraph NewGraph();

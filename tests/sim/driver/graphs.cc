@@ -263,6 +263,7 @@ CUresult DeviceGraphMemTrim(CUdevice device) {
 CUresult DeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void* value) {
   if (!IsDevice(device)) return CUDA_ERROR_INVALID_DEVICE;
   const Lock lock;
+  if (const CUresult error = CheckNoCapture()) return error;
   const GraphMemory& memory = MemoryOf(device);
   auto* bytes = static_cast<uint64_t*>(value);
   switch (attribute) {

@@ -59,6 +59,7 @@ void Free(Blocks::iterator entry) {
   } else if (block.kind != Kind::kRegistered) {
     GiveAddresses(IsHostMemory(block) ? kHost : block.device, address, block.bytes);
   }
+  if (block.kind == Kind::kManaged) TheMachine().AddManaged(CardOf(block.device), -block.charged);
   Refund(block.device, block.charged);
   Record(Op::kFree, block.kind, block.device, address, block.bytes);
 }
@@ -146,10 +147,11 @@ void FreeBlocksOf(CUcontext context) {
 void TouchManaged(BlockEntry& entry) {
   Block& block = entry.second;
   if (block.kind != Kind::kManaged || block.charged) return;
-  const uint64_t free = GetOptions().memory - TheMachine().Used(CardOf(block.device));
+  const uint64_t free = TheMachine().Available(CardOf(block.device));
   const uint64_t resident = std::min(RoundUp(block.bytes, kManagedChunk), free);
   if (!Charge(block.device, resident)) return;
   block.charged = resident;
+  TheMachine().AddManaged(CardOf(block.device), resident);
   Record(Op::kOther, Kind::kManaged, block.device, entry.first, resident);
 }
 
@@ -236,7 +238,7 @@ CUresult MemGetInfo(size_t* free, size_t* total) {
   if (const CUresult error = CheckContext()) return error;
   const Lock lock;
   ChargeOrdinaryMemory();
-  if (free) *free = GetOptions().memory - TheMachine().Used(CardOf(CurrentContext()->device));
+  if (free) *free = TheMachine().Available(CardOf(CurrentContext()->device));
   if (total) *total = GetOptions().memory;
   return CUDA_SUCCESS;
 }

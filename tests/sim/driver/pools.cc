@@ -151,6 +151,7 @@ CUresult MemPoolTrimTo(CUmemoryPool pool, size_t keep) {
 CUresult MemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
   const Lock lock;
   if (!IsValid(pool)) return CUDA_ERROR_INVALID_VALUE;
+  if (const CUresult error = CheckNoCapture()) return error;
   if (IsReusePolicy(attribute)) return Answer(static_cast<int*>(value), 1);
   const uint64_t* counter = Counter(*pool, attribute);
   return counter ? Answer(static_cast<uint64_t*>(value), *counter) : CUDA_ERROR_NOT_SUPPORTED;

@@ -38,6 +38,16 @@ CUcontext ContextOf(CUstream stream) {
 
 Capture* CaptureOf(CUstream stream) { return IfActive(ResolveStream(stream).capture); }
 
+CUresult CheckNoCapture() {
+  CUresult result = CUDA_SUCCESS;
+  for (Capture& capture : Global<std::list<Capture>>()) {
+    if (!capture.active || capture.mode != CU_STREAM_CAPTURE_MODE_GLOBAL || capture_mode != capture.mode) continue;
+    capture.spoiled = true;
+    result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
+  return result;
+}
+
 CUresult Synchronize() {
   ++epoch;
   const Lock lock;
@@ -148,7 +158,7 @@ CUresult IpcGetEventHandle(CUipcEventHandle* handle, CUevent) { return Answer(ha
 CUresult IpcOpenEventHandle(CUevent* event, CUipcEventHandle) { return EventCreate(event, 0); }
 
 CUresult StreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode*, const CUgraphEdgeData*, size_t,
-                                   CUstreamCaptureMode) {
+                                   CUstreamCaptureMode mode) {
   if (&ResolveStream(stream) == &legacy_stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   if (CaptureOf(stream)) return CUDA_ERROR_ILLEGAL_STATE;
   const Lock lock;
@@ -156,6 +166,7 @@ CUresult StreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraph
   auto& captures = Global<std::list<Capture>>();
   Capture& capture = captures.emplace_back();
   capture.id = captures.size();
+  capture.mode = mode;
   capture.graph = graph ? graph : NewGraph();
   ResolveStream(stream).capture = &capture;
   return CUDA_SUCCESS;
@@ -169,7 +180,7 @@ CUresult StreamEndCapture(CUstream stream, CUgraph* graph) {
   Capture* capture = CaptureOf(stream);
   if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
   capture->active = false;
-  return Answer(graph, capture->graph);
+  return capture->spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : Answer(graph, capture->graph);
 }
 
 CUresult StreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,

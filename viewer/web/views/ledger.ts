@@ -9,7 +9,7 @@ export function ledgerCard(device: Device, still: Still): HTMLElement {
   const parts = rows.map((row) => {
     const part = h("i", { class: row.shade, title: row.name });
     part.style.width = percent(row.bytes, total);
-    return row.bytes > 0 && part;
+    return row.bytes > 0 && row.shade !== "unmapped" && part;
   });
   const lines = rows.map((row) =>
     h(

@@ -1,16 +1,17 @@
-// Reads this process's own trace back. The offline reader cannot serve here: it needs libprotobuf.
+// Reads a trace back inside a job. The offline reader cannot serve there: it needs libprotobuf.
 #pragma once
 
 #include <filesystem>
 #include <memory>
 #include <vector>
 
+#include <optional>
 #include "trace_format/event.h"
 #include "trace_format/note.h"
 
 struct ZSTD_DCtx_s;
 
-namespace whyoom::recorder {
+namespace whyoom {
 
 struct StoredChunk {
   uint64_t offset = 0;
@@ -28,6 +29,8 @@ class ChunkStream {
 
   // Valid until the next call. The next chunk is at its offset plus its bytes.
   const StoredChunk& read(uint64_t offset);
+  // Where the chunk at `offset` says that it ends. Past the end of the file, if no whole chunk starts there.
+  uint64_t end_of(uint64_t offset);
 
  private:
   std::filesystem::path path_;
@@ -38,6 +41,8 @@ class ChunkStream {
   StoredChunk chunk_;
 
   std::string_view bytes_at(uint64_t offset, size_t size);
+  // Its offset and size.
+  std::optional<std::pair<uint64_t, uint64_t>> find_frame(uint64_t chunk_offset);
 };
 
-}  // namespace whyoom::recorder
+}  // namespace whyoom

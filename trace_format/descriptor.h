@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-namespace whyoom::attach {
+namespace whyoom {
 
 class Descriptor {
  public:
@@ -29,4 +29,4 @@ class Descriptor {
   int number_;
 };
 
-}  // namespace whyoom::attach
+}  // namespace whyoom
