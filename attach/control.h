@@ -22,6 +22,7 @@ class Control {
   // As the job sees them.
   std::filesystem::path trace() const { return page_->trace.get(); }
   std::filesystem::path temporary_folder() const { return page_->temporary_folder.get(); }
+  uint32_t journal_key() const { return page_->journal_key; }
   std::string problem() const { return page_->problem.get(); }
   // False once the job has ended, or has become another program.
   bool in_use() const;

@@ -8,7 +8,7 @@
 #include "trace_format/chunk_writer.h"
 #include "trace_format/files.h"
 #include "trace_format/input_error.h"
-#include "trace_format/shared_journal.h"
+#include "trace_format/journal.h"
 
 namespace whyoom::attach {
 namespace {
@@ -22,16 +22,14 @@ Descriptor open_plain(const fs::path& path) {
 
 }  // namespace
 
-Descriptor open_contained_journal(const Process& job) {
-  Descriptor journal;
-  if (std::error_code ignored; fs::equivalent("/proc/self/ns/ipc", job.proc("ns/ipc"), ignored)) return journal;
+Descriptor open_contained_journal(const Process& job, uint32_t key) {
+  if (std::error_code ignored; fs::equivalent("/proc/self/ns/ipc", job.proc("ns/ipc"), ignored)) return Descriptor();
   for (const Mapping& mapping : job.mappings().value_or(std::vector<Mapping>())) {
-    if (!mapping.file_name().starts_with(kJournalMappingPrefix)) continue;
+    if (key == 0 || !mapping.file_name().starts_with(fmt::format("SYSV{:08x}", key))) continue;
     const fs::path path = job.proc(fmt::format("map_files/{:x}-{:x}", mapping.begin, mapping.end));
-    journal = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    break;  // mappings grow downwards, so any other is a parent's
+    return Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   }
-  return journal;
+  return Descriptor();
 }
 
 Destination::Destination(const Process& job, const fs::path& folder, const fs::path& temporary_folder,

@@ -7,7 +7,7 @@
 namespace whyoom::attach {
 
 // The journal of a job whose shared memory is a container's own, and goes with it. Only root can open it.
-Descriptor open_contained_journal(const Process& job);
+Descriptor open_contained_journal(const Process& job, uint32_t key);
 
 class Destination {
  public:

@@ -122,7 +122,7 @@ class Attach : public Command {
     try {
       control = connect(job);
       check_is_waiting(*control, job);
-      Descriptor journal = attach::open_contained_journal(job);
+      Descriptor journal = attach::open_contained_journal(job, control->journal_key());
       attach::act_as_owner(job);
       destination.emplace(job, recording_.folder(), control->temporary_folder(), std::move(journal));
       trace = control->attach(destination->folder_in_job(), max_size, *duration_us);

@@ -24,10 +24,10 @@ bool is_own_profile(std::string_view start) { return start.starts_with("\x1f\x8b
 bool is_own_table(std::string_view start) { return start.starts_with("time,device,layer,"); }
 bool is_own_timeline(std::string_view start) { return start.starts_with('\n') && start.find("P\x01") == 2; }
 
-constexpr Format kFormats[] = {{"torch-snapshot", export_torch_snapshot, {"a snapshot", is_own_snapshot}},
-                               {"perfetto", export_perfetto, {"a Perfetto trace", is_own_timeline}},
-                               {"pprof", export_pprof, {"a profile", is_own_profile}},
-                               {"csv", export_csv, {"a table", is_own_table}}};
+constexpr Format kFormats[] = {{"torch-snapshot", export_torch_snapshot, {"a snapshot", nullptr, is_own_snapshot}},
+                               {"perfetto", export_perfetto, {"a Perfetto trace", ".pftrace", is_own_timeline}},
+                               {"pprof", export_pprof, {"a profile", ".pb.gz", is_own_profile}},
+                               {"csv", export_csv, {"a table", ".csv", is_own_table}}};
 
 // Before teardown, unless a peak or the failure came in it.
 Position end_of_work(const History& history) {

@@ -33,7 +33,8 @@ void refuse_to_destroy(const fs::path& path, const OutputKind& kind, const std::
   start.resize(std::ifstream(path).read(start.data(), std::ssize(start)).gcount());
   if (start.starts_with(kTraceMagic))
     throw InputError(path.string() + " is a trace; choose another name for the output");
-  if (!fs::is_empty(path) && !kind.starts_as(start)) {
+  const bool named_so = kind.suffix != nullptr && fs::canonical(path).native().ends_with(kind.suffix);
+  if (!fs::is_empty(path) && !named_so && !kind.starts_as(start)) {
     throw InputError(path.string() + " exists, and is not " + kind.name +
                      " that whyoom wrote; choose another name for the output");
   }
@@ -41,7 +42,7 @@ void refuse_to_destroy(const fs::path& path, const OutputKind& kind, const std::
 
 }  // namespace
 
-const OutputKind kPageOutput{"a page", [](std::string_view start) {
+const OutputKind kPageOutput{"a page", ".html", [](std::string_view start) {
                                return start.starts_with("<!doctype html>") &&
                                       start.find("<title>whyoom</title>") != std::string_view::npos;
                              }};

@@ -8,6 +8,7 @@ namespace whyoom::cli {
 
 struct OutputKind {
   const char* name;                           // "a page"
+  const char* suffix;                         // one that no input has, or null
   bool (*starts_as)(std::string_view start);  // whether a file that starts so is one that whyoom wrote
 };
 extern const OutputKind kPageOutput;

@@ -62,7 +62,7 @@ bool copy_fields(ControlPage& to, const ControlPage& from, size_t begin, size_t 
 }
 
 constexpr size_t kStatusAt = offsetof(ControlPage, status);
-constexpr size_t kTextsAt = offsetof(ControlPage, trace);
+constexpr size_t kTextsAt = offsetof(ControlPage, journal_key);
 constexpr size_t kAskedAt = offsetof(ControlPage, asked);
 constexpr size_t kRequestAt = offsetof(ControlPage, request);
 

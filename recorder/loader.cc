@@ -106,9 +106,11 @@ Dlsym next_dlsym() {
 
 std::string shim_ahead() {
   Dl_info first{};
-  const void* look_up = own_dlsym(RTLD_DEFAULT, "dlsym");
-  const bool leads = is_own_address(own_dlsym(RTLD_DEFAULT, "whyoom_attach")) && is_preloaded();
-  if (!leads || is_own_address(look_up) || dladdr(look_up, &first) == 0) return {};
+  void* global_scope = dlopen(nullptr, RTLD_LAZY);  // RTLD_DEFAULT would search this library first
+  const void* look_up = own_dlsym(global_scope, "dlsym");
+  const bool is_first_copy = is_own_address(own_dlsym(global_scope, "whyoom_attach"));
+  clear_loader_error();
+  if (!is_first_copy || is_own_address(look_up) || dladdr(look_up, &first) == 0) return {};
   return std::string(first.dli_fname) + " comes before whyoom in LD_PRELOAD, and takes its look-ups. Put whyoom first";
 }
 

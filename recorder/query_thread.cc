@@ -51,12 +51,16 @@ class QueryThread {
   std::chrono::seconds next_rest_{2};
 };
 
+constinit std::atomic<QueryThread*> query_thread{nullptr};
+
 }  // namespace
+
+void start_query_thread() { query_thread = new QueryThread; }
 
 bool run_on_query_thread(std::function<void()> work) {
   const Uncancellable uncancellable;
-  static auto& thread = *new QueryThread;
-  return thread.run(std::move(work));
+  QueryThread* thread = query_thread;
+  return thread != nullptr && thread->run(std::move(work));
 }
 
 }  // namespace whyoom::recorder

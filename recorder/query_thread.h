@@ -5,6 +5,9 @@
 
 namespace whyoom::recorder {
 
+// With the session: starting a thread takes a lock of the loader's, which a later callback's caller may be holding.
+void start_query_thread();
+
 // Returns whether `work` finished in time. If not, the driver may be waiting for the caller's callback to return, so
 // calls fail at once for a while, and for longer each time that it happens.
 bool run_on_query_thread(std::function<void()> work);

@@ -17,6 +17,7 @@
 #include "recorder/loader.h"
 #include "recorder/nvml.h"
 #include "recorder/process.h"
+#include "recorder/query_thread.h"
 #include "recorder/signals.h"
 #include "recorder/stacks/frame_rule.h"
 #include "recorder/stacks/native_memo.h"
@@ -189,6 +190,7 @@ void open_session(Mode mode, LateWork work) {
   mode == Mode::kFromStart ? make_recording_session() : make_waiting_session(mode);
   hook_python();
   start_background_thread("whyoom-writer", run_writer);
+  if (mode == Mode::kLoadedLate || is_switched_on("WHYOOM_CUPTI")) start_query_thread();
   if (early_notes != nullptr) {
     for (const std::string& note : *early_notes) record_note(note, NoteKind::kDefinition);
   }
@@ -196,7 +198,11 @@ void open_session(Mode mode, LateWork work) {
   change_state(State::kIdle, mode == Mode::kLoadedLate ? State::kDetached : State::kRecording);
   if (on_exit(on_job_exit, nullptr) != 0) stop_serving_requests();  // it is exiting already
   mode == Mode::kFromStart ? start_sampling() : start_serving_requests(*control, work);
-  if (control != nullptr) control->update([](ControlPage& page) { page.magic = kControlMagic; });
+  if (control != nullptr)
+    control->update([](ControlPage& page) {
+      page.journal_key = session->journal.key();
+      page.magic = kControlMagic;
+    });
 }
 
 bool wait_for_hooks() {

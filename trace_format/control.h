@@ -55,6 +55,7 @@ struct ControlPage {
   // The job writes these.
   SharedWord status;
   SharedWord answered;
+  uint32_t journal_key;
   SharedText trace;  // the latest; paths are as the job sees them
   SharedText temporary_folder;
   SharedText problem;  // empty if the last request was met

@@ -63,7 +63,15 @@ def journals():
 
 
 def journal_of(pid):
-    return int(re.search(r"/SYSV(7779\w{4})", Path(f"/proc/{pid}/maps").read_text())[1], 16)
+    """As it starts, a job maps dead jobs' journals too."""
+    keys = []
+
+    def has_only_its_own():
+        keys[:] = re.findall(r"/SYSV(7779\w{4})", Path(f"/proc/{pid}/maps").read_text())
+        return len(keys) == 1
+
+    wait_until(has_only_its_own)
+    return int(keys[0], 16)
 
 
 def ask(job, line=""):

@@ -53,15 +53,16 @@ def assert_explains_the_failure(traces, allocations=None):
 
 
 @pytest.mark.parametrize("ending", ["os._exit(0)", "os.kill(os.getpid(), 9)", "os.execlp('true', 'true')"])
-def test_dead_workers_leave_only_their_traces(tmp_path, ending):
+def test_dead_workers_leave_only_their_traces(tmp_path, reader, ending):
     code = f"""
 for _ in range(12):
     if os.fork() == 0:
-        start(), allocate(MIB), churn(blocks=50), print(open("/proc/self/maps").read().split("SYSV")[1][:8], flush=True)
+        start(), allocate(MIB), churn(blocks=50)
         {ending}
     os.wait()"""
     recording = preload(tmp_path, *driver_job(code))
-    assert not {int(key, 16) for key in recording.result.stdout.split()} & set(journals())
+    keys = {next(reader.records(trace)).process.journal_key for trace in recording.traces}
+    wait_until(lambda: not keys & set(journals()))  # another test's process may be at work on one
     assert sorted(recording.folder.iterdir()) == recording.traces and len(recording.traces) == 12
     for trace in recording.traces:
         assert trace.stat().st_size < 20_000
@@ -72,7 +73,8 @@ for _ in range(12):
 def test_any_command_puts_a_killed_jobs_last_events_into_its_trace(tmp_path):
     with ready_job(tmp_path, *driver_job("start(), churn(blocks=50), pause()"), env=PRELOADED) as job:
         journal = journal_of(job.pid)
-    assert execute(WHYOOM, "lib").returncode == 0 and journal not in journals()
+    assert execute(WHYOOM, "lib").returncode == 0
+    wait_until(lambda: journal not in journals())
     result = report(tmp_path / "whyoom-traces")
     assert (result["trace"]["complete"], result["devices"][0]["allocations"]) == (True, 50)
 
