@@ -4,6 +4,7 @@ usage: PYTHON benchmarks/recording_cost.py WHYOOM
 Each recorder has a process of its own. They take turns, so that all see the same machine.
 """
 
+import functools
 import json
 import os
 import random
@@ -26,10 +27,21 @@ ROUNDS = 40
 DEPTH = 20
 ALLOCATIONS = 40_000
 STEPS = 10
+# The title of each workload's table, its scale and its unit.
+WORKLOADS = {
+    "allocate": (f"A tensor's allocation and free, {DEPTH} Python frames deep", 1e9, "ns"),
+    "train": ("A step of a small transformer, with varying lengths", 1e6, "us"),
+    "llama": (
+        "A step of a bf16 Llama of 490 M parameters; of 18 M on a card under 70 GiB",
+        1e6,
+        "us",
+    ),
+}
 
 
 def make_workloads() -> dict[str, Callable[[], int]]:
     """Each workload returns how many operations it did."""
+    import models
     import torch
 
     def allocate(depth: int = DEPTH - 3) -> int:
@@ -55,7 +67,19 @@ def make_workloads() -> dict[str, Callable[[], int]]:
         torch.cuda.synchronize()
         return STEPS
 
-    return {"allocate": allocate, "train": train}
+    @functools.cache
+    def llama_step() -> Callable[[], None]:
+        # Every recorder's process has its own copy on the one card.
+        is_large = torch.cuda.get_device_properties(0).total_memory >= 70 << 30
+        return models.llama_step(2048, 7, 2, 2048) if is_large else models.llama_step(256, 2, 1, 256)
+
+    def train_llama() -> int:
+        for _ in range(2):
+            llama_step()()
+        torch.cuda.synchronize()
+        return 2
+
+    return {"allocate": allocate, "train": train, "llama": train_llama}
 
 
 def serve(recorder: str) -> None:
@@ -94,11 +118,12 @@ def measure(workload: str, whyoom: str, folder: Path) -> dict[str, list[float]]:
     return {recorder: rounds[3:] for recorder, rounds in times.items()}
 
 
-def print_table(title: str, times: dict[str, list[float]], scale: float, unit: str) -> None:
+def print_table(times: dict[str, list[float]], title: str, scale: float, unit: str) -> None:
     print(f"\n{title} (median of {ROUNDS} rounds)")
     for recorder, name in RECORDERS.items():
         added = statistics.median(own - bare for own, bare in zip(times[recorder], times["none"], strict=True))
-        extra = f"{added * scale:+8.0f} {unit}" if recorder != "none" else ""
+        share = added / statistics.median(times["none"])
+        extra = f"{added * scale:+8.0f} {unit}{share:+9.1%}" if recorder != "none" else ""
         print(f"  {name:34}{statistics.median(times[recorder]) * scale:8.0f} {unit}{extra}")
 
 
@@ -114,12 +139,9 @@ def print_trace_figures(whyoom: str, folder: Path) -> None:
 
 
 def main(whyoom: str) -> None:
-    for workload, title, scale, unit in [
-        ("allocate", f"A tensor's allocation and free, {DEPTH} Python frames deep", 1e9, "ns"),
-        ("train", "A step of a small transformer, with varying lengths", 1e6, "us"),
-    ]:
+    for workload in ("allocate", "train"):
         with tempfile.TemporaryDirectory() as folder:
-            print_table(title, measure(workload, whyoom, Path(folder)), scale, unit)
+            print_table(measure(workload, whyoom, Path(folder)), *WORKLOADS[workload])
             print_trace_figures(whyoom, Path(folder, "whyoom"))
 
 

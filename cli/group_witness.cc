@@ -137,9 +137,8 @@ class Watch {
 GroupWitness::GroupWitness(const std::vector<std::string>& command) {
   const pid_t launcher = getpid();
   int ends[2];
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0 || (pid_ = fork()) < 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot start the job");
-  }
+  pid_ = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+  if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start the job");
   close(ends[pid_ == 0 ? 0 : 1]);
   socket_ = Descriptor(ends[pid_ == 0 ? 1 : 0]);
   if (pid_ == 0) be_witness(socket_, launcher, command);

@@ -20,7 +20,7 @@ constexpr size_t kCopyBytes = 1 << 20;
 constexpr uint64_t kShareOfFreeDisk = 8;  // a trace is thinned as if its limit were an eighth of the space it could use
 constexpr std::chrono::seconds kThinningRetry(2);
 
-struct Abandoned {};
+struct Abandoned : std::exception {};
 
 bool is_shortage(int error) { return error == EMFILE || error == ENFILE || error == ENOSPC || error == EDQUOT; }
 

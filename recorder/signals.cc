@@ -4,9 +4,7 @@
 
 #include <sys/stat.h>
 #include <cerrno>
-#include <climits>
 #include <csignal>
-#include <cstdio>
 #include <optional>
 #include <thread>
 
@@ -27,11 +25,9 @@ std::optional<FileIdentity> standard_error() {
 
 void remember_standard_error() { first_standard_error = standard_error(); }
 
-void print_line(std::string_view text) {
+void print_line(const std::string& text) {
   if (!first_standard_error || standard_error() != first_standard_error) return;
-  char line[PATH_MAX + 256];
-  const int length =
-      snprintf(line, sizeof line, "whyoom: %.*s\n", std::min<int>(text.size(), PATH_MAX + 200), text.data());
+  const std::string line = "whyoom: " + text + '\n';
   // A closed pipe or a file at its size limit must not signal the job.
   sigset_t signals;
   sigset_t before;
@@ -40,7 +36,7 @@ void print_line(std::string_view text) {
   sigaddset(&signals, SIGXFSZ);
   pthread_sigmask(SIG_BLOCK, &signals, &before);
   const timespec no_wait{};
-  if (write(STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
+  if (write(STDERR_FILENO, line.data(), line.size()) < 0 && (errno == EPIPE || errno == EFBIG)) {
     sigtimedwait(&signals, nullptr, &no_wait);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

@@ -2,14 +2,14 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
+#include <string>
 
 namespace whyoom::recorder {
 
 // Call before the job's own code runs.
 void remember_standard_error();
 // The one line that a job ever gets. It is dropped if descriptor 2 has become another file, which may hold data.
-void print_line(std::string_view text);
+void print_line(const std::string& text);
 
 // A detached thread that receives none of the job's signals.
 void start_background_thread(const char* name, std::function<void()> work);

@@ -125,7 +125,7 @@ TorchSettings RecordedPool::torch_settings(uint64_t time) const {
   // PyTorch ignores the general variable when the other is set, even to nothing.
   if (!cuda && general && (!version || *version >= kReadsGeneralVariable)) {
     settings.variable = kGeneralVariable;
-    cuda = general;
+    cuda = std::move(general);
   }
   // Only a recording tells a call from the environment.
   if (!was_recorded(*history->catalog) && !settings.calls.empty()) cuda = settings.calls.back();

@@ -209,7 +209,7 @@ PythonWalker::PythonWalker() {
   shared().walking.insert(&walking_);
 }
 
-PythonWalker::~PythonWalker() {
+PythonWalker::~PythonWalker() {          // NOLINT(bugprone-exception-escape): the constructor made what is shared
   if (state == State::kStopped) return;  // after a fork, a thread that is gone may hold the lock
   const std::lock_guard lock(shared().mutex);
   shared().walking.erase(&walking_);

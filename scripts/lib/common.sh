@@ -25,7 +25,7 @@ install_debian_packages() {
   ((EUID == 0)) || as_root=(sudo)
   say "installing ${missing[*]}"
   "${as_root[@]}" apt-get update -qq >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
 # cached DIR KEY CMD...: runs CMD to fill DIR, unless it already did so for this KEY.
@@ -56,7 +56,7 @@ cached_venv() {
 }
 
 install_tools() {
-  cached_venv "$CACHE/tools" clang-format==20.1.0 clang-tidy==20.1.0 ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 \
+  cached_venv "$CACHE/tools" clang-format==20.1.0 clang-tidy==23.1.8 ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 \
     pytest-xdist==3.8.0 protobuf==6.33.0 zstandard==0.25.0
 }
 
@@ -81,8 +81,22 @@ install_cuda_headers() {
 END
 }
 
+# For the test that holds the table of driver calls to them.
+install_newest_cuda_headers() {
+  cached "$CACHE/cuda/newest" 13.5.76 unpack_headers "$CACHE/cuda/newest" nvidia-cuda-runtime==13.5.76
+}
+
+# has_micromamba STEP: if not, says that STEP is skipped.
+has_micromamba() {
+  command -v micromamba >/dev/null && return
+  say "skipping $1: that needs conda-forge, and micromamba is not on the PATH"
+  return 1
+}
+
+# install_build_dependencies [DEBIAN_PACKAGE...]
+# shellcheck disable=SC2120
 install_build_dependencies() {
-  install_debian_packages g++ cmake ninja-build pkg-config python3-venv ca-certificates binutils \
+  install_debian_packages "$@" g++ cmake ninja-build pkg-config python3-venv ca-certificates binutils \
     protobuf-compiler libprotobuf-dev libprotozero-dev libzstd-dev libdw-dev libunwind-dev \
     libcli11-dev libfmt-dev nlohmann-json3-dev robin-map-dev esbuild zlib1g-dev libarchive-dev libre2-dev libgtest-dev libgmock-dev
   install_tools

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, execute, interpreter
+from results_folder import ResultsFolder
 
 # Each is a fixture that gives a python, once for every time that its option is given.
 FRAMEWORKS = {
@@ -24,6 +25,12 @@ def pytest_addoption(parser):
         option = "--" + name.replace("_", "-")
         parser.addoption(option, action="append", default=[], help="a name for scripts/framework, or a python")
     parser.addoption("--matrix", action="store_true", help="run the long tests, at their full length")
+    parser.addoption("--results", metavar="FOLDER", help="write outcomes and tracebacks here as they come")
+
+
+def pytest_configure(config):
+    if folder := config.getoption("results"):
+        config.pluginmanager.register(ResultsFolder(folder))
 
 
 def pytest_generate_tests(metafunc):

@@ -20,6 +20,8 @@ HARDWARE = bool(os.environ.get("WHYOOM_TEST_HARDWARE"))
 MIB = 1 << 20
 # A real card's use is sampled, and moves without a call that could be recorded.
 SAMPLING_ERROR = 64 * MIB if HARDWARE else 0
+# Seconds until a job counts as hung. Time on a real GPU is short.
+PATIENCE = 75 if HARDWARE else 300
 
 simulator_only = pytest.mark.skipif(HARDWARE, reason="needs the simulator's ledger, limits or exact behaviour")
 hardware_only = pytest.mark.skipif(not HARDWARE, reason="the simulator cannot run this; scripts/gpu-check does")
@@ -27,7 +29,7 @@ hardware_only = pytest.mark.skipif(not HARDWARE, reason="the simulator cannot ru
 
 def execute(*command, env=None, **options):
     environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
-    options = {"capture_output": True, "text": True, "errors": "replace", "timeout": 300, **options}
+    options = {"capture_output": True, "text": True, "errors": "replace", "timeout": PATIENCE, **options}
     return subprocess.run([str(word) for word in command], env=environment, check=False, **options)
 
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, WHYOOM, execute, holder_at, interpreter, machine
+from harness import PATIENCE, PROGRAMS, WHYOOM, execute, holder_at, interpreter, machine
 
 HAZARDS = PROGRAMS / "hazards"
 
@@ -20,13 +20,17 @@ def end_hung(process):
     """Prints where each of its threads is, since a hang may not come again."""
     try:
         if debugger := shutil.which("gdb") or shutil.which("cuda-gdb"):
-            print(execute(debugger, "-batch", "-p", process.pid, "-ex", "thread apply all backtrace 30").stdout)
+            print(
+                execute(
+                    debugger, "-batch", "-p", process.pid, "-ex", "thread apply all backtrace 30", timeout=20
+                ).stdout
+            )
     finally:
         process.kill()
 
 
 @contextlib.contextmanager
-def started(*command, env=None, patience=300, **options):
+def started(*command, env=None, patience=PATIENCE, **options):
     """A process that is ended with the block, or if it hangs."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}

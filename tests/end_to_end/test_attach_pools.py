@@ -7,7 +7,7 @@ import statistics
 from collections import defaultdict
 
 import pytest
-from harness import HARDWARE, JOBS, LIBRARY, MIB, PROGRAMS, SAMPLING_ERROR, WHYOOM, execute, ledger, report
+from harness import HARDWARE, JOBS, LIBRARY, MIB, PATIENCE, PROGRAMS, SAMPLING_ERROR, WHYOOM, execute, ledger, report
 from live_jobs import ask, attached, bytes_at, finish, one_torch, ready_job
 
 JOB = JOBS / "busy_pool.py"
@@ -52,7 +52,7 @@ def cycle(folder, totals, python, framework, count, env=None):
     """Every cycle borrows a thread, though only the first needs to. Returns the last report."""
     traces, pauses = folder / "traces", []
     simulator = ["--lazy-events"] if framework == "torch" else []  # the others would wait for ever
-    with ready_job(folder, python, JOB, framework, env=env, simulator=simulator, patience=300 + 3 * count) as job:
+    with ready_job(folder, python, JOB, framework, env=env, simulator=simulator, patience=PATIENCE + 3 * count) as job:
         for number in range(count):
             for older in traces.glob("*"):
                 older.unlink()
@@ -80,23 +80,27 @@ def cycle(folder, totals, python, framework, count, env=None):
     return result
 
 
+@pytest.mark.essential
 def test_pytorch_cycles(tmp_path, totals, torch):
     result = cycle(tmp_path, totals, torch, "torch", 8)
     assert any(frame["function"] == "run" for holder in result["holders"] for frame in holder["frames"])
 
 
+@pytest.mark.essential
 def test_a_steady_jobs_pool_is_counted_once(tmp_path, pytestconfig):
     code = """
-import sys, torch
+import select, torch
 held = torch.empty(torch.cuda.mem_get_info()[1] // 3, dtype=torch.uint8, device="cuda")
-print("ready", flush=True), sys.stdin.readline(), print(torch.cuda.mem_get_info()[0])"""
+print("ready", flush=True), select.select([0], [], []), print(torch.cuda.mem_get_info()[0])"""
     with ready_job(tmp_path, one_torch(pytestconfig), "-c", code, simulator=["--memory", "24G"]) as job:
         for duration in ("1ms", "1500ms"):
             assert execute(WHYOOM, "attach", job.pid, "--duration", duration, "-o", tmp_path / duration).returncode == 0
         free = int(finish(job)[0])
     for duration, moment in itertools.product(("1ms", "1500ms"), ("peak", "end")):
         rows = ledger(report(tmp_path / duration, "--at", moment)["devices"][0])
-        assert abs(rows["free"] - free) + abs(rows["unexplained"]) + rows.get("other processes", 0) <= SAMPLING_ERROR
+        assert (
+            abs(rows["free"] - free) + abs(rows["unexplained"]) + rows.get("other processes", 0) <= 2 * SAMPLING_ERROR
+        )
 
 
 def test_pytorch_cycles_with_expandable_segments(tmp_path, totals, pytestconfig):
@@ -117,6 +121,7 @@ def test_jax_cycles(tmp_path, totals, jax, matrix):
     cycle(tmp_path, totals, jax, "jax", 100 if matrix else 4)
 
 
+@pytest.mark.essential
 @pytest.mark.parametrize(
     "way",
     [

@@ -39,7 +39,10 @@ def pip_install(environment, requirement, **options):
 @pytest.fixture
 def wheel():
     """scripts/test builds it beforehand, on all cores."""
-    return Path(os.environ.get("WHYOOM_TEST_WHEEL") or pytest.skip("scripts/test --frameworks builds the wheel"))
+    return Path(
+        os.environ.get("WHYOOM_TEST_WHEEL")
+        or pytest.skip("scripts/test --frameworks builds the wheel, with micromamba")
+    )
 
 
 def test_cmake_install(tmp_path):
@@ -88,7 +91,8 @@ def test_the_wheel_runs_on_glibc_2_17(tmp_path, wheel):
     assert result["failure"]["frames"][0]["line"] == line_of(OLD_SOURCE, "refused")
 
 
-def test_pip_install_from_git(tmp_path, wheel):
+@pytest.mark.matrix
+def test_pip_install_from_git(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("this copy is not a git checkout")
     # Without optimisation, to halve the time.

@@ -35,6 +35,7 @@ def holes(segments):
 
 
 @simulator_only
+@pytest.mark.matrix
 def test_the_simulator_runs_pytorch(torch):
     result = execute(
         *machine("--gpus", 2, "--pinned", "256M", "--lazy-events"), torch, ROOT / "tests/sim/torch_check.py"
@@ -42,6 +43,7 @@ def test_the_simulator_runs_pytorch(torch):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.essential
 @pytest.mark.parametrize(
     "settings", ["", "expandable_segments:True", "max_split_size_mb:32,roundup_power2_divisions:4"]
 )
@@ -90,6 +92,7 @@ def test_totals_with_the_async_backend(tmp_path, torch):
         assert 0.999 < ledger(device)["live tensors"] / statistics["allocated_bytes.all.current"] <= 1
 
 
+@pytest.mark.essential
 @pytest.mark.parametrize("settings", ["", "expandable_segments:True", "backend:cudaMallocAsync"])
 def test_capacity_names_the_line_and_the_tensor(tmp_path, torch, settings):
     result = scenario(tmp_path, torch, "capacity", settings=settings).report()
@@ -156,6 +159,7 @@ def test_a_caught_refusal_is_no_failure_even_if_the_job_is_killed(tmp_path, torc
     assert (result["failure"], result["verdict"]["cause"], result["survived"]["count"]) == (None, "none", 1)
 
 
+@pytest.mark.essential
 def test_backward_is_charged_to_its_caller(tmp_path, torch):
     holders = scenario(tmp_path, torch, "backward", status=0).report("--at", "end")["holders"]
     for comment, rows, node in [
@@ -237,6 +241,7 @@ def test_an_allocator_that_is_not_recognised_is_left_alone(tmp_path, torch):
     assert_driver_layer_only(result)
 
 
+@pytest.mark.essential
 def test_the_example_under_bare_preloading(tmp_path, torch):
     example = ROOT / "examples" / "leak.py"
     recording = preload(tmp_path, torch, example)
@@ -245,6 +250,7 @@ def test_the_example_under_bare_preloading(tmp_path, torch):
     assert recording.report()["holders"][0]["frames"][0]["source"].startswith("predictions.append(")
 
 
+@pytest.mark.essential
 @hardware_only
 @pytest.mark.parametrize(("name", "library"), [("cudnn", "cuDNN"), ("nccl", "NCCL")])
 def test_nvidias_libraries_get_rows_of_their_own(tmp_path, torch, name, library):

@@ -22,6 +22,7 @@ def text_of(recording):
     return execute(WHYOOM, "report", recording.folder).stdout
 
 
+@pytest.mark.matrix
 def test_story0_one_gpu_carries_more_than_its_peers(tmp_path, tensorflow):
     recording = run_story(tmp_path, tensorflow, 0, simulator=["--gpus", "6", *CARD])
     result = recording.report()
@@ -34,6 +35,7 @@ def test_story0_one_gpu_carries_more_than_its_peers(tmp_path, tensorflow):
     assert re.findall(r"^  GPU (\d) .*%", text_of(recording), re.MULTILINE) == list("012345")
 
 
+@pytest.mark.matrix
 def test_story1_training_from_scratch_keeps_the_activations(tmp_path, tensorflow):
     fits = run_story(tmp_path / "fits", tensorflow, 1, "fine-tune", status=0)
     fails = run_story(tmp_path / "fails", tensorflow, 1)
@@ -55,6 +57,7 @@ def test_story1_the_warnings_are_refused_workspaces(tmp_path, tensorflow):
         assert f"allocate {request['requested_bytes'] / GIB:.2f}GiB" in recording.result.stderr
 
 
+@pytest.mark.matrix
 def test_story2_a_few_huge_tensors_fill_the_reservation(tmp_path, tensorflow):
     result = run_story(tmp_path, tensorflow, 2, simulator=["--gpus", "2", *CARD]).report()
     assert (result["verdict"]["cause"], result["failure"]["requested_bytes"]) == ("capacity", 3840 * 155229 * 4)

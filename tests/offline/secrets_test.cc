@@ -47,15 +47,16 @@ TEST(Secrets, InCommands) {
 }
 
 TEST(Secrets, OrdinaryArgumentsStay) {
-  for (const char* form :
-       {"--max_new_tokens|512|--max-tokens=4096|--tokenizer|gpt2|--token|12|--use_auth_token|True|--num-passes|3",
-        "--eos_token|</s>|--pad-token=[PAD]|--text_key|body|--key-file|a.pem|--keyword|cat|--author|me|--patch|16",
-        "--path|data|--bypass|all|--monkey|see|--token_type|bpe|--secret-name|db|--hf_model_name_or_path|hf_export_dir",
-        "meta-llama/Meta-Llama-3.1-8B-Instruct|TheBloke/Mixtral-8x7B-Instruct-v0.1-GPTQ|Qwen2.5-VL-72B-Instruct-Q4_K_M",
-        "--revision|0f3a9c21d4e5b6a7980c1d2e3f4a5b6c7d8e9f01|/hub/snapshots/0f3a9c21d4e5b6a7980c1d2e3f4a5b6c7d8e9f01",
-        "runs/2026-01-04_12-30-55_lr1e-4_bs32_wd0_ep10|GPU-3f2b8c1e-9d4a-4e7b-a1c2-5f6e7d8c9b0a|tcp://10.0.0.1:29500",
-        "Qwen2VLForConditionalGeneration|GPT2LMHeadModelWithValueHead|StableDiffusionXLImg2ImgPipeline|task-"
-        "specific"}) {
+  for (const char* form : {"--max_new_tokens|512|--max-tokens=4096|--tokenizer|gpt2|--token|12|--num-passes|3",
+                           "--use_auth_token|True|--eos_token|</s>|--pad-token=[PAD]|--text_key|body",
+                           "--key-file|a.pem|--keyword|cat|--author|me|--patch|16|--path|data|--bypass|all",
+                           "--monkey|see|--token_type|bpe|--secret-name|db|--hf_model_name_or_path|hf_export_dir",
+                           "meta-llama/Meta-Llama-3.1-8B-Instruct|TheBloke/Mixtral-8x7B-Instruct-v0.1-GPTQ",
+                           "Qwen2.5-VL-72B-Instruct-Q4_K_M|--revision|0f3a9c21d4e5b6a7980c1d2e3f4a5b6c7d8e9f01",
+                           "/hub/snapshots/0f3a9c21d4e5b6a7980c1d2e3f4a5b6c7d8e9f01|tcp://10.0.0.1:29500",
+                           "runs/2026-01-04_12-30-55_lr1e-4_bs32_wd0_ep10|GPU-3f2b8c1e-9d4a-4e7b-a1c2-5f6e7d8c9b0a",
+                           "Qwen2VLForConditionalGeneration|GPT2LMHeadModelWithValueHead|task-specific",
+                           "StableDiffusionXLImg2ImgPipeline"}) {
     expect_masked(masked_command, form);
   }
 }

@@ -13,7 +13,7 @@ Result survived_refusal(const Case& job) {
     finding.summary +=
         fmt::format("; the largest, from {}, was for {}", largest.where.name(), format_bytes(finding.bytes));
   }
-  finding.summary += ".";
+  finding.summary += '.';
   if (!largest.where.frames.empty()) finding.line = largest.where.frames.front();
   if (largest.harmless) finding.evidence.emplace_back("The caller had a slower way that needs less memory.");
   return Suspect{finding, Weight::kAside, Cause::kNone};

@@ -59,7 +59,7 @@ constinit Object current_device = nullptr;
 
 struct UnderWay {
   UnderWay() { ++pools().calls_under_way; }
-  ~UnderWay() { --pools().calls_under_way; }
+  ~UnderWay() { --pools().calls_under_way; }  // NOLINT(bugprone-exception-escape): the constructor made them
 };
 
 uint16_t pool_heap(int device) { return recorder::heap_id(device, Memory::DEVICE, kFramework); }

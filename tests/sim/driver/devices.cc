@@ -108,7 +108,8 @@ int DeviceOfCard(int card) {
 int DeviceAt(CUmemLocation at) {
   if (at.type == CU_MEM_LOCATION_TYPE_HOST || at.type == CU_MEM_LOCATION_TYPE_HOST_NUMA) return kHost;
   constexpr int kLocalityDomain = 6;  // Its id holds the device and the domain, a byte each.
-  if (at.type == kLocalityDomain && DriverCudaVersion() >= 13050) at = {CU_MEM_LOCATION_TYPE_DEVICE, at.id & 0xff};
+  if (at.type == kLocalityDomain && DriverCudaVersion() >= 13050)
+    return IsDevice(at.id & 0xff) ? at.id & 0xff : kHost - 1;
   return at.type == CU_MEM_LOCATION_TYPE_DEVICE && IsDevice(at.id) ? at.id : kHost - 1;
 }
 
