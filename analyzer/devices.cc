@@ -3,6 +3,7 @@
 #include "analyzer/fragmentation.h"
 #include "analyzer/ledger.h"
 #include "analyzer/stated.h"
+#include "analyzer/unmapped.h"
 
 namespace whyoom {
 namespace {
@@ -13,9 +14,16 @@ std::vector<PoolReport> list_pools(const History& history, const Replay& state, 
     if (!is_pool(heap) || heap.device() != ordinal || id > UINT16_MAX) continue;
     pools[id] = {static_cast<uint16_t>(id), heap.framework(), heap.name(), {}, 0, {}};
   }
+  const UnmappedRanges unmapped(state, ordinal);
   state.for_each_heap(ordinal, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
-    if (is_pool(definition))
-      pools[id].current = {heap.totals().requested, heap.totals().allocated, state.footprint(id)};
+    if (!is_pool(definition)) return;
+    PoolReport& pool = pools[id];
+    pool.current = {heap.totals().requested, heap.totals().allocated, state.footprint(id)};
+    pool.asleep.reserved = unmapped.bytes_in(id);
+    if (pool.asleep.reserved == 0) return;
+    for (const auto& [address, block] : heap.blocks()) {
+      if (!block.waiting) pool.asleep.allocated += unmapped.bytes_in(id, address, block.size);
+    }
   });
   for (const auto& [when, note] : history.notes) {
     const trace::PoolPolicy& policy = note.pool_policy();

@@ -43,7 +43,7 @@ struct PoolBytes {
 
 // The first framework's rows have the plain names.
 void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& device,
-                   const std::map<uint16_t, PoolBytes>& by_heap, const UnmappedRanges& unmapped_ranges) {
+                   const std::map<uint16_t, PoolBytes>& by_heap) {
   std::vector<std::string> frameworks;
   for (const PoolReport& pool : device.pools) {
     if (std::ranges::count(frameworks, pool.framework) == 0) frameworks.push_back(pool.framework);
@@ -60,7 +60,7 @@ void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& d
     for (const PoolReport& pool : device.pools) {
       if (pool.framework != framework) continue;
       reserved += pool.current.reserved;
-      unmapped += unmapped_ranges.bytes_in(pool.heap);
+      unmapped += pool.asleep.reserved;
     }
     const uint64_t used = sum.tensors + sum.rounding + sum.waiting + unmapped;
     const std::string suffix = framework == frameworks.front() ? "" : " (" + framework_title(framework) + ")";
@@ -101,7 +101,7 @@ void add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog,
     }
   }
 
-  add_pool_rows(ledger, catalog, report, pools, UnmappedRanges(state, device));
+  add_pool_rows(ledger, catalog, report, pools);
   std::vector<std::pair<std::string, uint64_t>> by_size(libraries.begin(), libraries.end());
   std::ranges::stable_sort(by_size, std::greater(), [](const auto& library) { return library.second; });
   for (const auto& [name, bytes] : by_size) add_row(ledger, RowKind::kLibrary, name, bytes);

@@ -11,7 +11,7 @@ namespace {
 // What the device's blocks may grow to, or 0 if that is not known.
 uint64_t capacity_of(const DeviceReport& device) {
   const std::optional<int64_t> free = device.ledger.bytes(RowKind::kFree);
-  const uint64_t on_card = free ? device.main().current.reserved + std::max<int64_t>(*free, 0) : 0;
+  const uint64_t on_card = free ? device.held() + std::max<int64_t>(*free, 0) : 0;
   const uint64_t limit = device.pools.size() == 1 ? device.pools.front().limit : 0;
   return on_card != 0 && limit != 0 ? std::min(on_card, limit) : std::max(on_card, limit);
 }

@@ -26,6 +26,12 @@ std::string Attribution::name() const {
   return op_is_named && !frames.empty() ? fmt::format("{} under {}", op, location()) : location();
 }
 
+uint64_t DeviceReport::held() const {
+  uint64_t bytes = main().current.reserved;
+  for (const PoolReport& one : pools) bytes -= one.asleep.reserved;
+  return bytes;
+}
+
 const PoolReport* DeviceReport::find_pool(uint16_t heap) const {
   const auto found = std::ranges::find(pools, heap, &PoolReport::heap);
   return found != pools.end() ? &*found : nullptr;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include "trace_format/live_table.h"
 
 namespace whyoom {
@@ -170,6 +171,11 @@ struct PoolReport {
   Totals current;
   uint64_t limit = 0;         // 0: none, or not known
   std::optional<bool> grows;  // false: it takes its whole limit at once
+  Totals asleep = {};         // the part of `current` that is unmapped
+
+  uint64_t held() const { return current.reserved - asleep.reserved; }
+  uint64_t in_use() const { return current.allocated - asleep.allocated; }
+  uint64_t idle() const { return held() - std::min(held(), in_use()); }
 };
 
 // What is absent is unknown or unlimited.
@@ -204,6 +210,8 @@ struct DeviceReport {
   bool named = true;  // false: the input does not say which GPU it is
 
   const Figures& main() const { return pool ? *pool : driver; }
+  // What the main layer takes from the card.
+  uint64_t held() const;
   const PoolReport* find_pool(uint16_t heap) const;
 };
 

@@ -132,22 +132,21 @@ bool Judge::library_starved() {
   if (!device_.pool)
     return conclude(Cause::kOutsideAllocator, who + " was refused memory of its own, outside any framework's pool.");
   return conclude(Cause::kOutsideAllocator, fmt::format("{} needed memory outside the framework's pool, which held {}.",
-                                                        who, of_card(device_.pool->current.reserved)));
+                                                        who, of_card(device_.held())));
 }
 
 bool Judge::other_framework() {
   const PoolReport* rival = nullptr;
   for (const PoolReport& pool : device_.pools) {
-    if (pool.framework != request_.framework && (rival == nullptr || pool.current.reserved > rival->current.reserved))
-      rival = &pool;
+    if (pool.framework != request_.framework && (rival == nullptr || pool.held() > rival->held())) rival = &pool;
   }
-  if (!request_.by_pool || rival == nullptr || !decisive(rival->current.reserved)) return false;
-  if (rival->current.reserved < held_ && !decisive(row(RowKind::kHoles, rival->framework))) return false;
+  if (!request_.by_pool || rival == nullptr || !decisive(rival->held())) return false;
+  if (rival->held() < held_ && !decisive(row(RowKind::kHoles, rival->framework))) return false;
   show_shortfall();
   return conclude(Cause::kOutsideAllocator,
                   fmt::format("{} asked, but {}'s pool in the same process holds {} and uses {} of that.",
                               framework_title(request_.framework), framework_title(rival->framework),
-                              of_card(rival->current.reserved), format_bytes(rival->current.allocated)));
+                              of_card(rival->held()), format_bytes(rival->in_use())));
 }
 
 bool Judge::outside_pool() {

@@ -48,10 +48,9 @@ def make_step(name: str, stand_ins: bool) -> Step:
     if name == "compile":
         return small_llama(functools.partial(torch.compile, backend="aot_eager" if stand_ins else "inductor"))
     if name == "nccl":
-        torch.distributed.init_process_group(
-            "gloo" if stand_ins else "nccl", store=torch.distributed.HashStore(), rank=0, world_size=1
-        )
-        return small_llama(functools.partial(torch.nn.parallel.DistributedDataParallel, init_sync=not stand_ins))
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo" if stand_ins else "nccl", store=store, rank=0, world_size=1)
+        return small_llama() if stand_ins else small_llama(torch.nn.parallel.DistributedDataParallel)
     backend = name.removeprefix("attention-")
     return attention_step(ATTENTION["math" if stand_ins and backend == "cudnn" else backend])
 
@@ -85,7 +84,16 @@ def record(name: str, stand_ins: bool) -> dict[str, object]:
 
 
 def run_apart(name: str, folder: Path, stand_ins: bool) -> bool:
-    command = [sys.executable, __file__, str(folder), "--only", name, *(["--stand-ins"] if stand_ins else [])]
+    command = [
+        sys.executable,
+        "-X",
+        "faulthandler",
+        __file__,
+        str(folder),
+        "--only",
+        name,
+        *(["--stand-ins"] if stand_ins else []),
+    ]
     log = folder / f"{name}.txt"
     with log.open("w") as output:
         limited = ["timeout", "--kill-after=5", str(SECONDS.get(name, USUAL_SECONDS)), *command]

@@ -28,6 +28,8 @@ Dlclose real_dlclose() {
 
 void* look_up_hooked(void* library, const char* name) {
   void* found = next_dlsym()(library, name);
+  // A shim may have searched the global scope instead of the library.
+  if (recorder::is_own_address(found) && library != RTLD_DEFAULT) found = own_dlsym(library, name);
   if (found == nullptr) return nullptr;
   // Our export must not stand in for a definition that the caller could not see.
   if (recorder::is_own_address(found)) {

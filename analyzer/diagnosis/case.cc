@@ -83,7 +83,7 @@ uint64_t Case::row(RowKind kind) const { return std::max<int64_t>(device().ledge
 std::optional<uint64_t> Case::capacity() const {
   std::optional<uint64_t> most;
   if (device().total_bytes != 0 && device().ledger.bytes(RowKind::kFree)) {
-    most = device().main().current.reserved + row(RowKind::kFree);
+    most = device().held() + row(RowKind::kFree);
   }
   for (const PoolReport& pool : device().pools) {
     if (pool.limit != 0 && pool.framework == framework_) most = std::min(pool.limit, most.value_or(pool.limit));

@@ -111,7 +111,8 @@ void advise_on_overhead(Adviser& adviser) {
 
 bool advise_on_hoarding(Adviser& adviser, const RecordedPool& hoarder) {
   const PoolReport* shown = adviser.scene.device.find_pool(hoarder.heap);
-  const Totals totals = shown != nullptr ? shown->current : adviser.scene.state.device(hoarder.device).pool.current;
+  const Totals totals = shown != nullptr ? Totals{0, shown->in_use(), shown->held()}
+                                         : adviser.scene.state.device(hoarder.device).pool.current;
   const uint64_t unused = totals.reserved - std::min(totals.reserved, totals.allocated);
   const RefusedRequest& request = adviser.request;
   const uint64_t growth = std::max(request.growth, request.requested.value_or(0));
@@ -137,14 +138,12 @@ void advise_on_outside(Adviser& adviser) {
   }
   const PoolReport* rival = nullptr;
   for (const PoolReport& pool : adviser.scene.device.pools) {
-    if (pool.framework != adviser.pool.framework &&
-        (rival == nullptr || pool.current.reserved > rival->current.reserved))
-      rival = &pool;
+    if (pool.framework != adviser.pool.framework && (rival == nullptr || pool.held() > rival->held())) rival = &pool;
   }
-  if (rival == nullptr || rival->current.reserved < adviser.row(RowKind::kLibrary)) return advise_on_overhead(adviser);
+  if (rival == nullptr || rival->held() < adviser.row(RowKind::kLibrary)) return advise_on_overhead(adviser);
   if (!advise_on_hoarding(adviser, describe_pool(adviser.scene.history, adviser.request.device, rival->heap))) {
     adviser.suggest(fmt::format("Free {}'s {} before {} needs the card, or give each a GPU of its own.",
-                                framework_title(rival->framework), format_bytes(rival->current.allocated),
+                                framework_title(rival->framework), format_bytes(rival->in_use()),
                                 framework_title(adviser.pool.framework)));
   } else if (rival->framework == "tensorflow") {
     adviser.suggest(

@@ -7,6 +7,7 @@
 
 #include "analyzer/stated.h"
 #include "analyzer/symbols/ownership.h"
+#include "analyzer/unmapped.h"
 
 namespace whyoom {
 namespace {
@@ -189,7 +190,10 @@ std::vector<uint64_t> RecordedPool::change_times() const {
 }
 
 RecordedPool find_pool(const History& history, const Replay& state, int device) {
-  return describe_pool(history, device, choose_heap(history, state, device));
+  RecordedPool pool = describe_pool(history, device, choose_heap(history, state, device));
+  if (UnmappedRanges(state, device).bytes_in(pool.heap) != 0)
+    pool.cannot_replay = "the job unmaps memory beneath its pool";
+  return pool;
 }
 
 RecordedPool describe_pool(const History& history, int device, uint16_t heap) {

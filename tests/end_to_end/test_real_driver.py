@@ -117,6 +117,13 @@ def test_memory_unmapped_beneath_a_pool(tmp_path, pytestconfig):
     assert rows["live tensors"] == bytes_at(result, job, "# fills") == truth["kept"] * 100 * MIB
     assert result["devices"][0]["current"]["reserved_bytes"] == truth["reserved"]
     assert (result["verdict"]["cause"], len(result["holders"])) == ("capacity", 1)
+    assert "replayed:" not in " ".join(result["verdict"]["fixes"] + result["verdict"]["wont_help"])
+
+
+def test_a_pool_that_cannot_wake_holds_only_what_is_mapped(tmp_path, pytestconfig):
+    job = [JOBS / "torch_sleep.py", SHIMS / "libmapping_allocator.so", "wake"]
+    verdict = record(tmp_path, one_torch(pytestconfig), *job, status=1).report()["verdict"]
+    assert verdict["cause"] == "outside_allocator" and "held 700 MiB" in json.dumps(verdict)
 
 
 def test_managed_pages_are_the_jobs_own(tmp_path):

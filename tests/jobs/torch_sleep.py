@@ -17,6 +17,9 @@ for tensor in (cache, idle):
 del tensor, idle
 
 kept = []
+if sys.argv[2:] == ["wake"]:
+    kept.append(torch.empty(700 * MIB, dtype=torch.uint8, device="cuda"))
+    driver.create(500 * MIB)
 try:
     while True:
         kept.append(torch.empty(100 * MIB, dtype=torch.uint8, device="cuda"))  # fills

@@ -5,7 +5,7 @@ namespace whyoom::rules {
 
 Result deferred_frees(const Case& job) {
   const uint64_t waiting = job.row(RowKind::kWaiting);
-  const uint64_t pool = job.device().main().current.reserved;
+  const uint64_t pool = job.device().held();
   if (waiting < job.shortfall() || !at_least(waiting, 5, pool)) return std::nullopt;
   const Blame blame = job.blame_waiting();
   Finding finding{"deferred_frees", "frees that wait on a stream", waiting, {}, blame.line};

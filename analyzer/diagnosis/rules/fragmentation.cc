@@ -6,7 +6,7 @@ namespace whyoom::rules {
 Result fragmentation(const Case& job) {
   const uint64_t holes = job.row(RowKind::kHoles);
   const bool matters = job.report().failure->by_pool && holes >= job.shortfall() &&
-                       at_least(holes, 10, job.device().main().current.reserved) && job.cause() == Cause::kCapacity;
+                       at_least(holes, 10, job.device().held()) && job.cause() == Cause::kCapacity;
   if (job.cause() != Cause::kFragmentation && !matters) return std::nullopt;
   Finding finding{"fragmentation", "fragmentation", holes, fmt::format("Holes in the pool take {}.", job.share(holes))};
   if (const std::optional<Fragmentation>& map = job.device().fragmentation) {

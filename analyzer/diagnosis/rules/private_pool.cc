@@ -12,7 +12,7 @@ Result private_pool(const Case& job) {
     pools += lane.is_private;
   }
   const uint64_t idle = in_pools + in_streams;
-  const uint64_t reserved = job.device().main().current.reserved;
+  const uint64_t reserved = job.device().held();
   if (idle < job.shortfall() || !at_least(idle, 5, reserved)) return std::nullopt;
 
   const bool graphs = in_pools >= in_streams;

@@ -9,7 +9,7 @@ Result starved_library(const Case& job) {
   const PoolReport* fullest = nullptr;
   uint64_t idle = 0;
   for (const PoolReport& pool : job.device().pools) {
-    const uint64_t unused = pool.current.reserved - std::min(pool.current.reserved, pool.current.allocated);
+    const uint64_t unused = pool.idle();
     if (pool.heap == failure.heap || unused <= idle) continue;
     fullest = &pool;
     idle = unused;
@@ -22,8 +22,7 @@ Result starved_library(const Case& job) {
                   job.share(idle), failure.by_pool ? failure.framework : failure.where.library);
   if (!failure.where.frames.empty()) finding.line = failure.where.frames.front();
   finding.evidence.push_back(fmt::format("The pool has reserved {}, and its tensors take {}.",
-                                         format_bytes(fullest->current.reserved),
-                                         format_bytes(fullest->current.allocated)));
+                                         format_bytes(fullest->held()), format_bytes(fullest->in_use())));
   return Suspect{finding, Weight::kAside, Cause::kOutsideAllocator};
 }
 
