@@ -7,7 +7,7 @@
 namespace whyoom {
 
 void seal_trace(const std::filesystem::path& path, const std::optional<JobExit>& exit) {
-  const Descriptor lock = lock_trace(path);
+  const std::optional<Descriptor> lock = lock_trace(path, true);
   const TraceFile file(path);
   Catalog catalog;
   bool wrote_own_exit = false;

@@ -111,7 +111,7 @@ std::string shim_ahead() {
   const bool is_first_copy = is_own_address(own_dlsym(global_scope, "whyoom_attach"));
   clear_loader_error();
   if (!is_first_copy || is_own_address(look_up) || dladdr(look_up, &first) == 0) return {};
-  return std::string(first.dli_fname) + " comes before whyoom in LD_PRELOAD, and takes its look-ups. Put whyoom first";
+  return std::string(first.dli_fname) + " comes before whyoom in LD_PRELOAD, and must come after it";
 }
 
 int iterate_modules(int (*visit)(dl_phdr_info* module, size_t size, void* data), void* data) {

@@ -83,7 +83,7 @@ void change_state(State from, State to) { state.compare_exchange_strong(from, to
 // By the time of an attach, nothing says what the job's descriptor 2 has become. The command tells the user instead.
 void tell_user(const char* trouble, const char* outcome) {
   if (control != nullptr) control->update([&](ControlPage& page) { page.problem.set(trouble); });
-  if (!loaded_late) print_line(std::string(trouble) + "; " + outcome);
+  if (!loaded_late) print_line(trouble, outcome);
 }
 
 void run_writer() {
@@ -226,7 +226,7 @@ bool wait_for_hooks() {
   if (has_forked_a_child()) salvage_journals();  // forked workers end with _exit or a signal
   const bool own = session != nullptr && getpid() == session->pid;
   if (state == State::kIdle && has_loaded("libcuda.so")) {
-    if (const std::string shim = shim_ahead(); !shim.empty()) print_line("nothing was recorded: " + shim);
+    if (const std::string shim = shim_ahead(); !shim.empty()) print_line(shim.c_str(), "nothing was recorded");
   }
   if (own) session->closing = state != State::kStopped;
   state = State::kStopped;

@@ -4,7 +4,9 @@
 
 #include <sys/stat.h>
 #include <cerrno>
+#include <climits>
 #include <csignal>
+#include <cstdio>
 #include <optional>
 #include <thread>
 
@@ -25,9 +27,10 @@ std::optional<FileIdentity> standard_error() {
 
 void remember_standard_error() { first_standard_error = standard_error(); }
 
-void print_line(const std::string& text) {
+void print_line(const char* trouble, const char* outcome) {
   if (!first_standard_error || standard_error() != first_standard_error) return;
-  const std::string line = "whyoom: " + text + '\n';
+  char line[PATH_MAX + 512];
+  const int length = snprintf(line, sizeof line, "whyoom: %.4352s; %.128s\n", trouble, outcome);
   // A closed pipe or a file at its size limit must not signal the job.
   sigset_t signals;
   sigset_t before;
@@ -36,7 +39,7 @@ void print_line(const std::string& text) {
   sigaddset(&signals, SIGXFSZ);
   pthread_sigmask(SIG_BLOCK, &signals, &before);
   const timespec no_wait{};
-  if (write(STDERR_FILENO, line.data(), line.size()) < 0 && (errno == EPIPE || errno == EFBIG)) {
+  if (write(STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG)) {
     sigtimedwait(&signals, nullptr, &no_wait);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

@@ -2,14 +2,14 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
 namespace whyoom::recorder {
 
 // Call before the job's own code runs.
 void remember_standard_error();
 // The one line that a job ever gets. It is dropped if descriptor 2 has become another file, which may hold data.
-void print_line(const std::string& text);
+// It allocates nothing, since the trouble may be a lack of memory.
+void print_line(const char* trouble, const char* outcome);
 
 // A detached thread that receives none of the job's signals.
 void start_background_thread(const char* name, std::function<void()> work);

@@ -171,7 +171,7 @@ void TraceWriter::serve(const std::function<bool()>& go_on) {
     if (!behind) ring_.wait_for_work(stalled_ ? kRetryInterval : kFlushInterval);
     const bool moved = drain_piece(ring_.head());
     behind = !stalled_ && (ring_.spilling() || ring_.backlog() >= ring_.slots().size() / 4 || (hurried_ && moved));
-    if (moved) hurried_ = false;
+    if (moved || ring_.backlog() == 0) hurried_ = false;
     if (behind && !moved) std::this_thread::sleep_for(1ms);
     if (file_ && file_->needs_thinning()) thin(still_going);
   }
@@ -193,8 +193,8 @@ void TraceWriter::thin(const std::function<bool()>& go_on) {
       asked = time;
       if (!go_on() || file_ != file) return false;
     }
-    const bool wanted =
-        ring_.backlog() >= ring_.slots().size() / 4 || ring_.spilling() || time - drained >= kFlushInterval;
+    const bool wanted = hurried_.exchange(false) || ring_.backlog() >= ring_.slots().size() / 4 || ring_.spilling() ||
+                        time - drained >= kFlushInterval;
     const bool allowed = room == BoundedFile::Room::kAmple ||
                          (room == BoundedFile::Room::kScarce && time - drained >= kSlowDrainInterval);
     if (wanted && allowed) {

@@ -79,9 +79,10 @@ std::string read_from_file(const fs::path& path, uint64_t offset, size_t size) {
   return bytes;
 }
 
-Descriptor lock_trace(const fs::path& path) {
+// Some network file systems have no locks. The trace is then finished without one.
+std::optional<Descriptor> lock_trace(const fs::path& path, bool wait) {
   Descriptor file = open_file(path, O_WRONLY | O_APPEND | O_NONBLOCK);
-  flock(file.get(), LOCK_EX);
+  if (flock(file.get(), LOCK_EX | (wait ? 0 : LOCK_NB)) != 0 && errno == EWOULDBLOCK) return std::nullopt;
   return file;
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string_view>
 
+#include <optional>
 #include "trace_format/descriptor.h"
 
 namespace whyoom {
@@ -27,7 +28,7 @@ void write_end_of_file(const std::filesystem::path& path, uint64_t offset, std::
 // Up to `size` bytes; fewer at the end of the file.
 std::string read_from_file(const std::filesystem::path& path, uint64_t offset, size_t size);
 
-// Keeps two processes from finishing one trace at once. Waits until the other has done.
-Descriptor lock_trace(const std::filesystem::path& path);
+// Keeps two processes from finishing one trace at once. Nothing if another has it, and `wait` is false.
+std::optional<Descriptor> lock_trace(const std::filesystem::path& path, bool wait);
 
 }  // namespace whyoom

@@ -16,8 +16,9 @@ constexpr std::chrono::hours kLongestUnclaimed(1);
 // Returns false if the file is some other trace.
 bool append_journal(const SharedJournal& journal) {
   const std::filesystem::path path = journal.trace_path().get();
-  const Descriptor lock = lock_trace(path);
-  if (!SharedJournal::open(journal.key())) return true;  // another process was first
+  if (!is_regular_file(path)) return false;
+  const std::optional<Descriptor> lock = lock_trace(path, false);
+  if (!lock || !SharedJournal::open(journal.key())) return true;  // another process was first
   ChunkStream chunks(path);
   uint64_t last = trace_preamble().size();
   const std::vector<NoteView>& notes = chunks.read(last).notes;

@@ -48,7 +48,7 @@ def test_a_shims_quota_holds_and_is_named(tmp_path, job):
 def test_behind_a_shim_that_hides_the_driver_whyoom_says_so(tmp_path):
     code = "call('cuInit', 0)"
     result = preload(tmp_path, *driver_job(code), env={"LD_PRELOAD": f"{QUOTA}:{LIBRARY}"}).result
-    assert f"nothing was recorded: {QUOTA} comes before whyoom" in result.stderr
+    assert f"{QUOTA} comes before whyoom" in result.stderr and "nothing was recorded" in result.stderr
     partly = preload(tmp_path, *filling("linked"), env={"LD_PRELOAD": f"{QUOTA}:{LIBRARY}"})
     assert partly.result.stdout == "256\n"
     assert any(f"{QUOTA} comes before whyoom" in note for note in partly.report()["notes"])
