@@ -10,6 +10,7 @@ from harness import JOBS, MIB, line_of, preload, report, simulator_only
 TORCH_JOB = JOBS / "torch_causes.py"
 TENSORFLOW_JOB = JOBS / "tensorflow_causes.py"
 JAX_JOB = JOBS / "jax_causes.py"
+TORCH_MACHINE = ("--gpus", "2", "--pinned", "256M")
 
 
 @dataclass
@@ -98,23 +99,24 @@ JAX_CAUSES = {
 JAX_HEALTHY = {"two_runs_a_step": 10, "one_run_a_step": 12}
 
 
+def traces_of(folder, name, pid):
+    """A scenario's trace, and those of the processes that it started."""
+    siblings = sorted(folder.glob("*.rank[1-9].*.whyoom")) if name == "stray_contexts" else []
+    return [*folder.glob(f"*.{pid}.whyoom"), *siblings]
+
+
 def record_all(folder, python, job, scenarios, simulator=()):
     """Gives a function from a scenario's name to its report, which covers the processes that it started."""
     recording = preload(folder, python, job, *scenarios, simulator=simulator)
     assert recording.result.returncode == 0, recording.result.stderr
     pids = {name: pid for name, pid, _ in map(str.split, recording.result.stdout.splitlines())}
-
-    def report_of(name):
-        siblings = recording.folder.glob("*.rank[1-9].*.whyoom") if name == "stray_contexts" else []
-        return report(*recording.folder.glob(f"*.{pids[name]}.whyoom"), *siblings)
-
-    return report_of
+    return lambda name: report(*traces_of(recording.folder, name, pids[name]))
 
 
 @pytest.fixture(scope="module")
 def torch_report(torch, tmp_path_factory):
-    machine = ("--gpus", "2", "--pinned", "256M")
-    return record_all(tmp_path_factory.mktemp("causes"), torch, TORCH_JOB, [*TORCH_CAUSES, *TORCH_HEALTHY], machine)
+    scenarios = [*TORCH_CAUSES, *TORCH_HEALTHY]
+    return record_all(tmp_path_factory.mktemp("causes"), torch, TORCH_JOB, scenarios, TORCH_MACHINE)
 
 
 def check_planted(result, planted, job):
