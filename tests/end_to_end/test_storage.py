@@ -89,8 +89,8 @@ def test_a_refusal_is_in_the_trace_before_the_job_hears_of_it(tmp_path):
 
 
 TROUBLES = {
-    "no-descriptors": NO_DESCRIPTORS + "count += churn(1.2)" + RELEASE,
-    "renamed-and-back": "os.rename('traces', 'away'); count += churn(1.2); os.rename('away', 'traces')",
+    "no-descriptors": NO_DESCRIPTORS + "count += churn(2.5)" + RELEASE,
+    "renamed-and-back": "os.rename('traces', 'away'); count += churn(2.5); os.rename('away', 'traces')",
     "renamed": "os.rename('traces', 'away')",
     "deleted": "os.system('rm -r traces')",
     "truncated": "os.system('truncate -s 0 traces/*')",
@@ -129,7 +129,7 @@ def test_trouble_that_outlasts_the_journal_leaves_a_gap(tmp_path):
 def test_a_disk_that_is_full_for_a_while(tmp_path):
     code = """
 start(), allocate(3 * MIB), os.system("cat /dev/zero >disk/checkpoint 2>&-")
-count = churn(1.2, blocks=3000)
+count = churn(2.5, blocks=3000)
 os.unlink("disk/checkpoint"), print(count), run_out()"""
     script = f'{WHYOOM} run -o disk/traces -- "$@"; cp -r disk/traces .'
     assert_explains_the_failure(
