@@ -88,9 +88,10 @@ class Masker {
       const size_t stop = find_any(text, at, " \t\"'");
       const size_t query = std::min(text.find('?', at), stop);
       const size_t user_end = text.substr(0, stop).rfind('@');
-      const bool has_password = find_any(text, at, ":/") < user_end && text[find_any(text, at, ":/")] == ':';
-      if (user_end != kNone && user_end > at && (has_password || user_end < find_any(text, at, "/?")))
-        hide(at, user_end);
+      if (user_end != kNone && user_end > at) {
+        const bool has_password = text.find(':', at) < std::min(user_end, text.find('/', at));
+        if (has_password || user_end < find_any(text, at, "/?")) hide(at, user_end);
+      }
       for (size_t value = query; (value = text.find('=', value)) < stop;) {
         const size_t value_end = std::min(text.find('&', ++value), stop);
         if (!is_plain_value(text.substr(value, value_end - value))) hide(value, value_end);
