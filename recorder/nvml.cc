@@ -57,15 +57,15 @@ bool list_processes(ListProcesses list, nvmlDevice_t card, CardUse& use) {
   constexpr uint32_t kPidLimit = 1 << 22;
   constexpr size_t kStrides[] = {sizeof(nvmlProcessInfo_t), 32};
   unsigned count = kMostProcesses;
-  std::vector<nvmlProcessInfo_t> buffer(2 * kMostProcesses);
-  if (list == nullptr || list(card, &count, buffer.data()) != NVML_SUCCESS) return false;
+  std::vector<char> buffer((kMostProcesses + 1) * kStrides[1]);  // bytes, since a struct's padding is not zeroed
+  if (list == nullptr || list(card, &count, reinterpret_cast<nvmlProcessInfo_t*>(buffer.data())) != NVML_SUCCESS)
+    return false;
   for (const size_t stride : kStrides) {
     std::vector<nvmlProcessInfo_t> processes(std::min(count, kMostProcesses));
     for (size_t index = 0; index < processes.size(); ++index) {
-      std::memcpy(&processes[index], reinterpret_cast<const char*>(buffer.data()) + index * stride,
-                  sizeof processes[0]);
+      std::memcpy(&processes[index], buffer.data() + index * stride, sizeof processes[0]);
     }
-    const auto* end = reinterpret_cast<const char*>(buffer.data()) + processes.size() * stride;
+    const char* end = buffer.data() + processes.size() * stride;
     const bool wrote_beyond = std::any_of(end, end + stride, [](char byte) { return byte != 0; });
     if (wrote_beyond || std::ranges::any_of(processes, [](const auto& process) { return process.pid > kPidLimit; }))
       continue;

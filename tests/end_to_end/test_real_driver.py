@@ -223,7 +223,11 @@ start(1), run_out()"""
 
 @pytest.mark.parametrize("driver", [535, 595])
 def test_nvml_lists_the_neighbours_and_leaves_other_cards_alone(tmp_path, driver):
-    recording = record(tmp_path, *driver_job(NEIGHBOURS), simulator=["--driver", driver, "--gpus", 2], status=1)
+    options = {
+        "simulator": ["--driver", driver, "--gpus", 2],
+        "env": {"MALLOC_PERTURB_": 90},
+    }  # fresh memory is not zero
+    recording = record(tmp_path, *driver_job(NEIGHBOURS), **options, status=1)
     neighbours = {entry["pid"]: entry["bytes"] for entry in recording.report()["devices"][0]["other_processes"]}
     assert neighbours == {int(pid): 232 * MIB for pid in recording.result.stdout.split()}
     assert "sim: " not in recording.result.stderr
