@@ -56,8 +56,8 @@ cached_venv() {
 }
 
 install_tools() {
-  cached_venv "$CACHE/tools" clang-format==20.1.0 clang-tidy==23.1.8 ruff==0.14.0 mypy==1.18.2 pytest==8.4.2 \
-    pytest-xdist==3.8.0 protobuf==6.33.0 zstandard==0.25.0
+  cached_venv "$CACHE/tools" clang-format==23.1.8 clang-tidy==23.1.8 ruff==0.17.8 mypy==2.5.0 pytest==9.2.0 \
+    pytest-xdist==3.9.0 protobuf==7.37.1 zstandard==0.26.0
 }
 
 unpack_headers() {
@@ -93,10 +93,10 @@ has_micromamba() {
   return 1
 }
 
-# install_build_dependencies [DEBIAN_PACKAGE...]
+# install_build_dependencies [DEBIAN_PACKAGE...]: all but GCC 16 and CMake 4.4, which are newer than Debian's.
 # shellcheck disable=SC2120
 install_build_dependencies() {
-  install_debian_packages "$@" g++ cmake ninja-build pkg-config python3-venv ca-certificates binutils \
+  install_debian_packages "$@" libc6-dev ninja-build pkg-config python3-venv ca-certificates binutils \
     protobuf-compiler libprotobuf-dev libprotozero-dev libzstd-dev libdw-dev libunwind-dev \
     libcli11-dev libfmt-dev nlohmann-json3-dev robin-map-dev esbuild zlib1g-dev libarchive-dev libre2-dev libgtest-dev libgmock-dev
   install_tools

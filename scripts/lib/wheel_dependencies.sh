@@ -23,7 +23,8 @@ fetch_libarchive() {
 
 # With decompression alone: the packaged builds bring XML and cryptography along.
 build_libarchive() {
-  cmake -S libarchive-*/ -B build -G Ninja --log-level=ERROR -Wno-dev -DCMAKE_C_FLAGS="-w -ffunction-sections" \
+  cmake -S libarchive-*/ -B build -G Ninja --log-level=ERROR -Wno-author -DCMAKE_POLICY_VERSION_MINIMUM=3.10 \
+    -DCMAKE_C_FLAGS="-w -ffunction-sections" \
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_FIND_ROOT_PATH="$STATIC" -DCMAKE_FIND_ROOT_PATH_MODE_{INCLUDE,LIBRARY}=ONLY \
     -DCMAKE_PREFIX_PATH=/ -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_ARCHIVE_OUTPUT_DIRECTORY="$STATIC/lib" \
     -DENABLE_{OPENSSL,NETTLE,LIBB2,LIBXML2,EXPAT,PCREPOSIX,ICONV,ACL,XATTR,TEST,TAR,CPIO,CAT,WERROR}=OFF >/dev/null &&
@@ -77,9 +78,9 @@ install_wheel_dependencies() {
   install_debian_packages dpkg-dev
   local platform=linux-64
   [[ $(uname -m) == aarch64 ]] && platform=linux-aarch64
-  local packages=("gxx_impl_$platform=14" "sysroot_$platform=2.17" patchelf "${FROM_CONDA[@]}")
+  local packages=("gxx_impl_$platform=16" "sysroot_$platform=2.17" patchelf "${FROM_CONDA[@]}")
   cached "$TOOLCHAIN" "${packages[*]}" \
     micromamba create --quiet --yes --prefix "$TOOLCHAIN" --channel conda-forge "${packages[@]}"
   cached "$STATIC" "$(cksum <"${BASH_SOURCE[0]}") $(protoc --version)" make_static_prefix
-  cached_venv "$CACHE/wheel/python" auditwheel==6.4.2 scikit-build-core==0.11.6 wheel==0.45.1
+  cached_venv "$CACHE/wheel/python" auditwheel==6.8.2 scikit-build-core==1.2.1 wheel==0.48.0
 }

@@ -68,6 +68,7 @@ target_link_options(quota PRIVATE LINKER:-Bsymbolic)
 
 add_executable(load_again load_again.cc)
 target_link_libraries(load_again PRIVATE attach)
+target_link_options(load_again PRIVATE -static-libstdc++ -static-libgcc) # scripts/gpu-check takes it to other machines
 
 add_executable(print_stacks print_stacks.cc)
 target_link_libraries(print_stacks PRIVATE analyzer nlohmann_json::nlohmann_json)
