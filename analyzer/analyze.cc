@@ -4,18 +4,18 @@
 
 #include <algorithm>
 
-#include "analyzer/caveats.h"
-#include "analyzer/devices.h"
-#include "analyzer/diagnosis/diagnose.h"
-#include "analyzer/fault.h"
-#include "analyzer/fixes/advise.h"
-#include "analyzer/holders.h"
-#include "analyzer/inputs.h"
+#include "analyzer/compare/compare_ranks.h"
+#include "analyzer/explain/advice/advise.h"
+#include "analyzer/explain/diagnose.h"
+#include "analyzer/explain/verdict.h"
+#include "analyzer/fault/fault.h"
 #include "analyzer/investigation.h"
-#include "analyzer/ranks/compare.h"
-#include "analyzer/stated.h"
+#include "analyzer/memory/devices.h"
+#include "analyzer/memory/holders.h"
+#include "analyzer/memory/stated.h"
+#include "analyzer/store/caveats.h"
+#include "analyzer/store/inputs.h"
 #include "analyzer/units.h"
-#include "analyzer/verdict.h"
 
 namespace whyoom {
 namespace {

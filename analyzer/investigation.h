@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analyzer/analyze.h"
-#include "analyzer/ranks/processes.h"
+#include "analyzer/store/processes.h"
 #include "analyzer/symbols/stacks.h"
 
 namespace whyoom {

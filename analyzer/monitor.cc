@@ -1,9 +1,9 @@
 #include "analyzer/monitor.h"
 
-#include "analyzer/devices.h"
-#include "analyzer/diagnosis/watch.h"
-#include "analyzer/holders.h"
-#include "analyzer/ranks/processes.h"
+#include "analyzer/memory/devices.h"
+#include "analyzer/memory/holders.h"
+#include "analyzer/phases/watch.h"
+#include "analyzer/store/processes.h"
 
 namespace whyoom {
 namespace {

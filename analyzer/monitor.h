@@ -1,8 +1,8 @@
 // The present state of a job that is still writing its trace.
 #pragma once
 
-#include "analyzer/diagnosis/diagnosis.h"
-#include "analyzer/history_follower.h"
+#include "analyzer/explain/diagnosis.h"
+#include "analyzer/store/history_follower.h"
 #include "analyzer/symbols/stacks.h"
 
 namespace whyoom {

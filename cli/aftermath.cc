@@ -7,8 +7,8 @@
 #include <iostream>
 
 #include "cli/output.h"
-#include "viewer/terminal.h"
-#include "viewer/text.h"
+#include "viewer/text/report.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom::cli {
 namespace {

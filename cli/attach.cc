@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "analyzer/analyze.h"
-#include "analyzer/seal.h"
+#include "analyzer/store/seal.h"
 #include "analyzer/units.h"
 #include "attach/control.h"
 #include "attach/destination.h"
@@ -18,7 +18,7 @@
 #include "cli/recording_options.h"
 #include "trace_format/input_error.h"
 #include "trace_format/shared_journal.h"
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "analyzer/units.h"
 #include "cli/output.h"
 #include "cli/selection.h"
-#include "viewer/json_values.h"
-#include "viewer/sections/holders.h"
+#include "viewer/json/values.h"
+#include "viewer/text/holders.h"
 
 namespace whyoom::cli {
 namespace {

@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
-#include "analyzer/seal.h"
+#include "analyzer/store/seal.h"
 #include "attach/control.h"
 #include "attach/permission.h"
 #include "cli/aftermath.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "trace_format/input_error.h"
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "viewer/diff.h"
+#include "viewer/text/diff.h"
 
 #include <unistd.h>
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "analyzer/ranks/processes.h"
+#include "analyzer/store/processes.h"
 #include "cli/output_file.h"
 #include "cli/selection.h"
 

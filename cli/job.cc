@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "cli/group_witness.h"
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/progress_bar.h"
 #include "trace_format/salvage.h"
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom::cli {
 namespace {

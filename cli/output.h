@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "viewer/page.h"
+#include "viewer/text/page.h"
 
 namespace whyoom::cli {
 

@@ -7,8 +7,8 @@
 #include "cli/output_file.h"
 #include "cli/selection.h"
 #include "viewer/html/html.h"
-#include "viewer/json.h"
-#include "viewer/text.h"
+#include "viewer/json/json.h"
+#include "viewer/text/report.h"
 
 namespace whyoom::cli {
 namespace {

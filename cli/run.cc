@@ -6,9 +6,9 @@
 #include <set>
 
 #include "analyzer/analyze.h"
-#include "analyzer/inputs.h"
-#include "analyzer/run_marker.h"
-#include "analyzer/seal.h"
+#include "analyzer/store/inputs.h"
+#include "analyzer/store/run_marker.h"
+#include "analyzer/store/seal.h"
 #include "attach/process.h"
 #include "cli/aftermath.h"
 #include "cli/command.h"
@@ -18,7 +18,7 @@
 #include "cli/recording_options.h"
 #include "trace_format/reader.h"
 #include "trace_format/salvage.h"
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "analyzer/units.h"
 #include "trace_format/input_error.h"
 #include "trace_format/size.h"
-#include "viewer/names.h"
+#include "viewer/wording/names.h"
 
 namespace whyoom::cli {
 

@@ -1,4 +1,4 @@
-#include "viewer/top.h"
+#include "viewer/text/top.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -6,8 +6,8 @@
 #include <charconv>
 #include <thread>
 
-#include "analyzer/inputs.h"
 #include "analyzer/parallel.h"
+#include "analyzer/store/inputs.h"
 #include "analyzer/units.h"
 #include "attach/control.h"
 #include "cli/output.h"

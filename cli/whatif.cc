@@ -1,4 +1,4 @@
-#include "viewer/whatif.h"
+#include "viewer/text/whatif.h"
 
 #include <unistd.h>
 

@@ -4,7 +4,7 @@ function(make_quick_to_build)
   foreach(target interpose native_stack_tests)
     target_compile_options(${target} PRIVATE -O1)
   endforeach()
-  set(stack_sources ${PROJECT_SOURCE_DIR}/recorder/stacks/native_memo.cc ${PROJECT_SOURCE_DIR}/recorder/thread.cc)
+  set(stack_sources ${PROJECT_SOURCE_DIR}/recorder/stacks/native_memo.cc ${PROJECT_SOURCE_DIR}/recorder/session/thread.cc)
   set_source_files_properties(${stack_sources} TARGET_DIRECTORY recorder
     PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
   set_source_files_properties(${PROJECT_BINARY_DIR}/tests/sim/driver_exports.cc TARGET_DIRECTORY sim_cuda

@@ -12,11 +12,11 @@
 #include <string>
 #include <utility>
 
-#include "recorder/driver.h"
-#include "recorder/fork_guard.h"
-#include "recorder/loader.h"
-#include "recorder/session.h"
-#include "recorder/thread.h"
+#include "recorder/devices/driver.h"
+#include "recorder/session/fork_guard.h"
+#include "recorder/session/loader.h"
+#include "recorder/session/session.h"
+#include "recorder/session/thread.h"
 
 namespace whyoom::cupti {
 namespace {

@@ -1,9 +1,9 @@
 #include "recorder/refusal.h"
 
-#include "recorder/devices.h"
-#include "recorder/driver.h"
-#include "recorder/session.h"
-#include "recorder/uncancellable.h"
+#include "recorder/devices/devices.h"
+#include "recorder/devices/driver.h"
+#include "recorder/session/session.h"
+#include "recorder/session/uncancellable.h"
 
 namespace whyoom::recorder {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/catalog.h"
+#include "analyzer/store/catalog.h"
 
 namespace whyoom {
 

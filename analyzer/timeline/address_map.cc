@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/ledger.h"
+#include "analyzer/memory/ledger.h"
 
 namespace whyoom {
 namespace {

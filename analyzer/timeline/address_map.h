@@ -1,7 +1,7 @@
 // A device's address space at one moment, in a bounded number of pieces.
 #pragma once
 
-#include "analyzer/replay.h"
+#include "analyzer/store/replay.h"
 
 namespace whyoom {
 

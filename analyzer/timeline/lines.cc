@@ -1,6 +1,6 @@
 #include "analyzer/timeline/lines.h"
 
-#include "analyzer/ranks/processes.h"
+#include "analyzer/store/processes.h"
 
 namespace whyoom {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/replay.h"
+#include "analyzer/store/replay.h"
 
 namespace whyoom {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/ranks/processes.h"
+#include "analyzer/store/processes.h"
 #include "analyzer/timeline/sweep.h"
 
 namespace whyoom {
@@ -17,7 +17,7 @@ class Surveyor {
     for (const int ordinal : roles.ordinals()) {
       const DeviceUsage& whole_run = history_.devices.at(ordinal).usage;
       const std::optional<RefusalAt>& fatal = history_.refusals.fatal;
-      const Thinner::Extent run{
+      const Downsampler::Extent run{
           history_.last_time,
           history_.events,
           {peak_usage(whole_run).peak_time, fatal ? fatal->moment.time : history_.end.time},
@@ -25,8 +25,8 @@ class Surveyor {
       const size_t sharing = ordinal == source.report.device ? 1 : std::max<size_t>(roles.ordinals().size() - 1, 2);
       Device& device = devices_.emplace_back(
           Device{main_layer(whole_run),
-                 {run, std::max(options.columns / sharing, kFewestColumns), Thinner::Keep::kOutline},
-                 {run, options.still_columns / sharing, Thinner::Keep::kExtremes}});
+                 {run, std::max(options.columns / sharing, kFewestColumns), Downsampler::Keep::kOutline},
+                 {run, options.still_columns / sharing, Downsampler::Keep::kExtremes}});
       device.found.timeline.device = ordinal;
       device.found.timeline.pooled = device.layer == &DeviceUsage::pool;
     }
@@ -79,8 +79,8 @@ class Surveyor {
  private:
   struct Device {
     UsageLayer layer;
-    Thinner outline;
-    Thinner stills;
+    Downsampler outline;
+    Downsampler stills;
     const DeviceUsage* usage = nullptr;
     uint64_t untracked = 0;
     Level now = {};

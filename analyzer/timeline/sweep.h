@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/history.h"
+#include "analyzer/store/history.h"
 
 namespace whyoom {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/diagnosis/diagnosis.h"
-#include "analyzer/ranks/processes.h"
+#include "analyzer/explain/diagnosis.h"
+#include "analyzer/store/processes.h"
 #include "analyzer/timeline/survey.h"
 #include "analyzer/timeline/sweep.h"
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "analyzer/investigation.h"
-#include "analyzer/timeline/thinner.h"
+#include "analyzer/timeline/downsampler.h"
 
 namespace whyoom {
 

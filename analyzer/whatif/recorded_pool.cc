@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "analyzer/stated.h"
+#include "analyzer/memory/stated.h"
+#include "analyzer/memory/unmapped.h"
 #include "analyzer/symbols/ownership.h"
-#include "analyzer/unmapped.h"
 
 namespace whyoom {
 namespace {

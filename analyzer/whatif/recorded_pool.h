@@ -1,7 +1,7 @@
 // Which pool a question is about, and how it was set up.
 #pragma once
 
-#include "analyzer/history.h"
+#include "analyzer/store/history.h"
 #include "analyzer/whatif/pool_config.h"
 
 namespace whyoom {

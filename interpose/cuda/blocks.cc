@@ -4,8 +4,8 @@
 #include <mutex>
 #include <utility>
 
-#include "recorder/devices.h"
-#include "recorder/session.h"
+#include "recorder/devices/devices.h"
+#include "recorder/session/session.h"
 #include "trace_format/hash_map.h"
 
 namespace whyoom::interpose {

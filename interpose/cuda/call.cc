@@ -1,9 +1,9 @@
 #include "interpose/cuda/call.h"
 
-#include "recorder/definitions.h"
-#include "recorder/driver.h"
-#include "recorder/driver_caches.h"
-#include "recorder/session.h"
+#include "recorder/devices/driver.h"
+#include "recorder/devices/driver_caches.h"
+#include "recorder/session/definitions.h"
+#include "recorder/session/session.h"
 
 namespace whyoom::interpose {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "interpose/cuda/blocks.h"
-#include "recorder/thread.h"
+#include "recorder/session/thread.h"
 
 namespace whyoom::interpose {
 

@@ -8,7 +8,7 @@
 
 #include "interpose/cuda/array_size.h"
 #include "interpose/cuda/call.h"
-#include "recorder/driver_caches.h"
+#include "recorder/devices/driver_caches.h"
 
 namespace whyoom::interpose::handlers {
 

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "cupti/subscriber.h"
-#include "recorder/devices.h"
-#include "recorder/driver_caches.h"
-#include "recorder/loader.h"
-#include "recorder/process.h"
-#include "recorder/session.h"
+#include "recorder/devices/devices.h"
+#include "recorder/devices/driver_caches.h"
+#include "recorder/session/loader.h"
+#include "recorder/session/process.h"
+#include "recorder/session/session.h"
 
 namespace whyoom::interpose {
 namespace {

@@ -12,10 +12,10 @@
 #include <memory>
 #include <optional>
 
-#include "recorder/fork_guard.h"
-#include "recorder/loader.h"
+#include "recorder/session/fork_guard.h"
+#include "recorder/session/loader.h"
+#include "recorder/session/uncancellable.h"
 #include "recorder/stacks/processor.h"
-#include "recorder/uncancellable.h"
 
 // libunwind's names are macros for symbols that name the processor.
 #define WHYOOM_QUOTED(symbol) #symbol

@@ -10,8 +10,8 @@
 #include <mutex>
 #include <vector>
 
-#include "recorder/definitions.h"
-#include "recorder/loader.h"
+#include "recorder/session/definitions.h"
+#include "recorder/session/loader.h"
 #include "recorder/stacks/python_runtime.h"
 
 namespace whyoom::recorder {

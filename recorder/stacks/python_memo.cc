@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "recorder/definitions.h"
+#include "recorder/session/definitions.h"
 #include "recorder/stacks/peek.h"
 
 namespace whyoom::recorder {

@@ -8,9 +8,9 @@
 #include <set>
 #include <thread>
 
-#include "recorder/definitions.h"
-#include "recorder/loader.h"
-#include "recorder/session.h"
+#include "recorder/session/definitions.h"
+#include "recorder/session/loader.h"
+#include "recorder/session/session.h"
 #include "recorder/stacks/peek.h"
 #include "trace_format/hash_map.h"
 

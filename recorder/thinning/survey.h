@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "recorder/note_keeper.h"
+#include "recorder/session/note_keeper.h"
 #include "recorder/thinning/past_refusals.h"
 #include "trace_format/chunk_stream.h"
 

@@ -9,8 +9,8 @@
 
 #include "analyzer/analyze.h"
 #include "trace_format/input_error.h"
-#include "viewer/json.h"
-#include "viewer/text.h"
+#include "viewer/json/json.h"
+#include "viewer/text/report.h"
 
 namespace whyoom::fuzz {
 

@@ -1,12 +1,12 @@
-#include "analyzer/diagnosis/diagnosis.h"
+#include "analyzer/explain/diagnosis.h"
 
 #include <gtest/gtest.h>
 
 #include <deque>
 #include <random>
 
-#include "analyzer/diagnosis/step_log.h"
-#include "analyzer/diagnosis/watch.h"
+#include "analyzer/phases/step_log.h"
+#include "analyzer/phases/watch.h"
 #include "tests/offline/fixture.h"
 
 namespace whyoom {

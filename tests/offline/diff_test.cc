@@ -1,11 +1,11 @@
-#include "analyzer/diff/diff.h"
+#include "analyzer/compare/diff.h"
 
 #include <gmock/gmock.h>
 
 #include <numeric>
 #include <random>
 
-#include "analyzer/diff/line_match.h"
+#include "analyzer/compare/line_match.h"
 #include "tests/offline/pool_job.h"
 
 namespace whyoom {

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "analyzer/fixes/remedies.h"
+#include "analyzer/explain/advice/remedies.h"
 #include "tests/offline/pool_job.h"
 
 namespace whyoom {

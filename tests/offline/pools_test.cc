@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/offline/fixture.h"
-#include "viewer/text.h"
+#include "viewer/text/report.h"
 
 namespace whyoom {
 namespace {

@@ -1,11 +1,11 @@
-#include "analyzer/ranks/ranks.h"
+#include "analyzer/compare/ranks.h"
 
 #include <gmock/gmock.h>
 
 #include <fstream>
 
 #include "tests/offline/fixture.h"
-#include "viewer/text.h"
+#include "viewer/text/report.h"
 
 namespace whyoom {
 namespace {

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <random>
 
-#include "analyzer/seal.h"
+#include "analyzer/store/seal.h"
 #include "tests/offline/fixture.h"
 #include "trace_format/journal.h"
-#include "viewer/json.h"
-#include "viewer/text.h"
+#include "viewer/json/json.h"
+#include "viewer/text/report.h"
 
 namespace whyoom {
 namespace {

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/offline/fixture.h"
-#include "viewer/json.h"
-#include "viewer/text.h"
+#include "viewer/json/json.h"
+#include "viewer/text/report.h"
 
 namespace whyoom {
 namespace {

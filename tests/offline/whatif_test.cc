@@ -4,7 +4,7 @@
 
 #include "analyzer/whatif/pool_config.h"
 #include "tests/offline/pool_job.h"
-#include "viewer/whatif.h"
+#include "viewer/text/whatif.h"
 
 namespace whyoom {
 namespace {

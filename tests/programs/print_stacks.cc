@@ -2,7 +2,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "analyzer/ledger.h"
+#include "analyzer/memory/ledger.h"
 
 int main(int /*argc*/, char** argv) try {
   using namespace whyoom;

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <random>
 
-#include "analyzer/history.h"
+#include "analyzer/store/history.h"
 #include "tests/recorder/writer_fixture.h"
 
 namespace whyoom::recorder {

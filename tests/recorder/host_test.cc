@@ -3,8 +3,8 @@
 #include <fstream>
 #include <thread>
 
-#include "recorder/clock.h"
-#include "recorder/host_memory.h"
+#include "recorder/devices/host_memory.h"
+#include "recorder/session/clock.h"
 
 namespace whyoom::recorder {
 namespace {

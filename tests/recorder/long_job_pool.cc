@@ -1,8 +1,8 @@
 #include "tests/recorder/long_job_pool.h"
 
-#include "recorder/definitions.h"
-#include "recorder/session.h"
-#include "recorder/thread.h"
+#include "recorder/session/definitions.h"
+#include "recorder/session/session.h"
+#include "recorder/session/thread.h"
 
 using namespace whyoom;
 using namespace whyoom::recorder;

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "analyzer/history_follower.h"
+#include "analyzer/store/history_follower.h"
 #include "tests/recorder/writer_fixture.h"
 
 namespace whyoom::recorder {

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "recorder/trace_writer.h"
+#include "recorder/journal/trace_writer.h"
 #include "tests/offline/fixture.h"
 
 namespace whyoom::recorder {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "analyzer/history.h"
+#include "analyzer/store/history.h"
 
 namespace whyoom {
 

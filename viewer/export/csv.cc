@@ -3,7 +3,7 @@
 #include "analyzer/timeline/lines.h"
 #include "viewer/export/changes.h"
 #include "viewer/export/export.h"
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "analyzer/diagnosis/diagnosis.h"
+#include "analyzer/explain/diagnosis.h"
 #include "analyzer/timeline/timeline.h"
 #include "viewer/export/export.h"
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom {
 namespace {

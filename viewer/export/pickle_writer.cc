@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "viewer/terminal.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom {
 namespace {

@@ -1,11 +1,11 @@
 #include <protozero/pbf_writer.hpp>
 
-#include "analyzer/ledger.h"
+#include "analyzer/memory/ledger.h"
 #include "analyzer/timeline/lines.h"
 #include "viewer/export/export.h"
 #include "viewer/export/gzip.h"
-#include "viewer/terminal.h"
-#include "viewer/text.h"
+#include "viewer/text/report.h"
+#include "viewer/text/terminal.h"
 
 namespace whyoom {
 namespace {

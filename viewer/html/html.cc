@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/ranks/ranks.h"
+#include "analyzer/compare/ranks.h"
 #include "viewer/export/gzip.h"
 #include "viewer/html/assets.h"
 #include "viewer/html/process_data.h"
-#include "viewer/sections/ranks.h"
-#include "viewer/text.h"
+#include "viewer/text/ranks.h"
+#include "viewer/text/report.h"
 
 namespace whyoom {
 namespace {

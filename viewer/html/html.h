@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analyzer/investigation.h"
-#include "viewer/json_values.h"
+#include "viewer/json/values.h"
 
 namespace whyoom {
 

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "analyzer/devices.h"
-#include "analyzer/diagnosis/diagnosis.h"
-#include "analyzer/holders.h"
+#include "analyzer/explain/diagnosis.h"
+#include "analyzer/memory/devices.h"
+#include "analyzer/memory/holders.h"
 #include "analyzer/timeline/address_map.h"
 #include "analyzer/timeline/stack_sums.h"
 #include "analyzer/timeline/timeline.h"
-#include "viewer/names.h"
-#include "viewer/sections/fault.h"
-#include "viewer/sections/holders.h"
-#include "viewer/sections/stated.h"
-#include "viewer/text.h"
+#include "viewer/text/fault.h"
+#include "viewer/text/holders.h"
+#include "viewer/text/report.h"
+#include "viewer/text/stated.h"
+#include "viewer/wording/names.h"
 
 namespace whyoom {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "analyzer/investigation.h"
 #include "viewer/html/tables.h"
-#include "viewer/page.h"
+#include "viewer/text/page.h"
 
 namespace whyoom {
 

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "analyzer/symbols/ownership.h"
-#include "viewer/sections/holders.h"
+#include "viewer/text/holders.h"
 
 namespace whyoom {
 namespace {

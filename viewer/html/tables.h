@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "trace_format/hash_map.h"
-#include "viewer/json_values.h"
+#include "viewer/json/values.h"
 
 namespace whyoom {
 

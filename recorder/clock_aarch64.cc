@@ -1,7 +1,0 @@
-#include "recorder/clock.h"
-
-namespace whyoom::recorder {
-
-uint64_t clock_us() { return clock_ns() / 1000; }
-
-}  // namespace whyoom::recorder
