@@ -9,7 +9,7 @@ namespace whyoom {
 namespace {
 
 constexpr size_t kRowsShown = 8;
-constexpr size_t kShapesShown = 4;
+constexpr size_t kShapeRowsShown = 4;
 constexpr size_t kRefusalsShown = 3;
 
 Json side_json(const Report& report) {
@@ -130,7 +130,7 @@ std::string render_text(const Diff& diff, const TextStyle& style) {
   print_side(page, "B", diff.b);
   print_table(page, "By line", diff.lines, kRowsShown);
   if (diff.ops.size() > 1) print_table(page, "By op", diff.ops, kRowsShown);
-  print_table(page, "By shape", diff.shapes, kShapesShown);
+  print_table(page, "By shape", diff.shapes, kShapeRowsShown);
   print_table(page, "By category", diff.categories, SIZE_MAX);
   print_table(page, "By ledger row", diff.ledger, SIZE_MAX);
   print_survived(page, "A", diff.a);
