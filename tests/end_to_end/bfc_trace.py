@@ -100,6 +100,6 @@ def logged_dump(log):
 
 
 def as_logged(number, logged):
-    """Newer releases round their statistics to a unit."""
+    """Newer releases round their statistics to a unit, after dropping the remainder of the unit below."""
     unit = logged.lstrip("0123456789.")
-    return f"{number / 1024 ** ' KMG'.index(unit[0]):.2f}{unit}" if unit else str(number)
+    return f"{number // 1024 ** 'KMG'.index(unit[0]) / 1024:.2f}{unit}" if unit else str(number)

@@ -159,7 +159,9 @@ def test_xlas_other_allocators_are_followed_at_the_driver(tmp_path, jax, allocat
     code = "import jax\ndef ones(): return jax.numpy.ones((1024, 8192))\nkept = jax.jit(ones)().block_until_ready()"
     result = record(tmp_path, jax, "-c", code, env={"XLA_PYTHON_CLIENT_ALLOCATOR": allocator}).report("--at", "end")
     holder = result["holders"][0]
-    assert (holder["bytes"], holder["function"], holder["frames"][0]["line"]) == (32 * MIB, "ones", 3)
+    assert (holder["function"], holder["frames"][0]["line"]) == ("ones", 3)
+    # On a real GPU, cuDNN's handle makes a few small blocks under the same line.
+    assert holder["groups"][0]["bytes"] == 32 * MIB <= holder["bytes"] < 33 * MIB
 
 
 @simulator_only

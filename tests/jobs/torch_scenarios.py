@@ -87,11 +87,13 @@ def starved_launch():
         .address_size 64
         .visible .entry deep(.param .u64 index) {
             .local .align 16 .b8 __local_depot0[262144];
-            .reg .u64 %a, %b;
+            .reg .u64 %a, %b, %c;
             ld.param.u64 %a, [index];
             mov.u64 %b, __local_depot0;
-            add.u64 %b, %b, %a;
-            st.volatile.local.u64 [%b], %a;
+            add.u64 %c, %b, %a;
+            st.local.u64 [%c], %a;
+            ld.local.u64 %c, [%b];
+            st.global.u64 [%a], %c;
             ret;
         }"""
     cuda, module, kernel, index = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_size_t()
