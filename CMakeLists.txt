@@ -50,6 +50,7 @@ block()
   add_subdirectory(trace_format)
   add_subdirectory(importers)
   add_subdirectory(analyzer)
+  add_subdirectory(frameworks)
   add_subdirectory(viewer)
   add_subdirectory(attach)
   add_subdirectory(cli)
@@ -73,7 +74,7 @@ if(WHYOOM_CUDA_HEADERS)
   add_subdirectory(tests)
 endif()
 
-foreach(target importers analyzer viewer attach cli offline_tests recorder interpose recorder_tsan recorder_tests sim_cuda
+foreach(target importers analyzer frameworks viewer attach cli offline_tests recorder interpose recorder_tsan recorder_tests sim_cuda
     hazards hazards_asan)
   if(TARGET ${target})
     compile_by_folder(${target})

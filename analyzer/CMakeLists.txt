@@ -1,3 +1,4 @@
 folder_sources(sources)
 add_library(analyzer STATIC ${sources})
-target_link_libraries(analyzer PUBLIC importers Threads::Threads PRIVATE dw elf)
+# frameworks/ defines known_frameworks(), and the analyzer includes nothing of it.
+target_link_libraries(analyzer PUBLIC importers Threads::Threads PRIVATE frameworks dw elf)

@@ -1,45 +1,45 @@
 #include "analyzer/monitor.h"
 
-#include "analyzer/memory/devices.h"
-#include "analyzer/memory/holders.h"
-#include "analyzer/phases/watch.h"
+#include <algorithm>
+
+#include "analyzer/explain/rules/rules.h"
 #include "analyzer/store/processes.h"
 
 namespace whyoom {
-namespace {
 
-// What the device's blocks may grow to, or 0 if that is not known.
-uint64_t capacity_of(const DeviceReport& device) {
-  const std::optional<int64_t> free = device.ledger.bytes(RowKind::kFree);
-  const uint64_t on_card = free ? device.held() + std::max<int64_t>(*free, 0) : 0;
-  const uint64_t limit = device.pools.size() == 1 ? device.pools.front().limit : 0;
-  return on_card != 0 && limit != 0 ? std::min(on_card, limit) : std::max(on_card, limit);
+// The rule takes a pass over the events, so on a long trace it runs again only once that has grown by an eighth.
+std::optional<Growth> Monitor::growth(const Subject& subject, bool last) {
+  constexpr uint64_t kShortTrace = 200'000;
+  Measured& measured = measured_[subject.memory.device];
+  if (last || store_->events < kShortTrace || store_->events > measured.events + measured.events / 8) {
+    const Report running;
+    measured = {store_->events, store_->last_time,
+                rules::leak(Facts(subject, running)).and_then([](const Finding& leak) { return leak.growth; })};
+  }
+  std::optional<Growth> growth = measured.growth;
+  if (growth && growth->steps_left && growth->step_us != 0)
+    growth->steps_left = less(*growth->steps_left, (store_->last_time - measured.time) / growth->step_us);
+  return growth;
 }
 
-}  // namespace
-
 ProcessNow Monitor::look(bool last) {
-  const History& history = follower_.catch_up(last);
-  if (!stacks_ || stacks_made_at_ != follower_.restarts()) stacks_ = std::make_unique<Stacks>(*history.catalog);
-  stacks_made_at_ = follower_.restarts();
-
-  const Ending& ending = history.ending;
-  ProcessNow now{summarise(history),     ending.status || ending.signal || ending.launcher_succeeded || ending.detached,
-                 history.last_time,      {},
-                 history.refusals.fatal, history.refusals.survived_count,
-                 history.lost_events};
-  const Moment moment{{history.file->chunk_count(), 0}, history.last_time};
-  for (const auto& [ordinal, device] : history.devices) {
-    DeviceReport figures = describe_device(history, *stacks_, follower_.state(), ordinal, moment);
-    const std::optional<Growth> growth = follower_.growth().growth(ordinal, capacity_of(figures));
-    now.devices.push_back({std::move(figures), growth});
+  // The job has thinned its trace, which is now another file.
+  if (store_->file->replaced()) *this = Monitor(std::filesystem::path(store_->file->path()));
+  store_->catch_up(last);
+  const TraceStore& store = *store_;
+  const Ending& ending = store.ending;
+  ProcessNow now{
+      summarise(store),          ending.status || ending.signal || ending.launcher_succeeded || ending.detached,
+      store.last_time,           {},
+      store.refusals.failure,    store.refusals.survived_count,
+      store.coverage.lost_events};
+  const Moment moment{TraceStore::kEnd, store.last_time};
+  for (const auto& [ordinal, device] : store.devices) {
+    const MemoryState memory = describe_device(store, store.latest_state(), ordinal, moment);
+    now.devices.push_back({memory, growth({store, moment, store.latest_state(), memory, {}}, last)});
   }
   std::ranges::stable_partition(now.devices, [](const DeviceNow& device) { return device.figures.device != kHost; });
   return now;
-}
-
-std::vector<Holder> Monitor::holders(int device) {
-  return find_holders(follower_.state(), *follower_.history().catalog, *stacks_, device);
 }
 
 }  // namespace whyoom

@@ -1,15 +1,14 @@
 // The present state of a job that is still writing its trace.
 #pragma once
 
-#include "analyzer/explain/diagnosis.h"
-#include "analyzer/store/history_follower.h"
-#include "analyzer/symbols/stacks.h"
+#include "analyzer/report.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 
 struct DeviceNow {
-  DeviceReport figures;
-  std::optional<Growth> growth;  // absent unless the steps' floor rises steadily
+  MemoryState figures;
+  std::optional<Growth> growth;  // of a leak
 };
 
 struct ProcessNow {
@@ -17,25 +16,32 @@ struct ProcessNow {
   bool ended = false;
   uint64_t time = 0;                    // of the last record
   std::vector<DeviceNow> devices;       // the GPUs, then the host if memory is pinned
-  std::optional<RefusalAt> unanswered;  // a refusal that no work has followed
+  std::optional<RefusalAt> unanswered;  // a refusal that the job has not recovered from
   uint64_t survived_count = 0;
   uint64_t lost_events = 0;
 };
 
 class Monitor {
  public:
-  explicit Monitor(const std::filesystem::path& trace) : follower_(trace) {}
+  explicit Monitor(const std::filesystem::path& trace) : store_(std::make_unique<TraceStore>(trace)) {}
 
-  const trace::Process& process() const { return follower_.history().file->process(); }
+  const trace::Process& process() const { return store_->file->process(); }
   // The last look takes in the journal too, and none may follow it.
   ProcessNow look(bool last);
   // As of the latest look.
-  std::vector<Holder> holders(int device);
+  std::vector<Holder> holders(int device) const { return find_holders(*store_, store_->latest_state(), device); }
 
  private:
-  HistoryFollower follower_;
-  std::unique_ptr<Stacks> stacks_;
-  uint64_t stacks_made_at_ = 0;  // the follower's count of restarts
+  struct Measured {
+    uint64_t events = 0;
+    uint64_t time = 0;
+    std::optional<Growth> growth;
+  };
+
+  std::optional<Growth> growth(const Subject& subject, bool last);
+
+  std::unique_ptr<TraceStore> store_;
+  std::map<int, Measured> measured_;
 };
 
 }  // namespace whyoom

@@ -2,22 +2,28 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
-#include <string_view>
 
 namespace whyoom {
 
 inline constexpr uint64_t kMiB = uint64_t{1} << 20;
 inline constexpr uint64_t kGiB = uint64_t{1} << 30;
 
-std::string format_bytes(uint64_t bytes);
-std::string format_signed_bytes(int64_t bytes);
-std::string format_share(uint64_t part, uint64_t whole);
-std::string format_duration(uint64_t microseconds);
-// "1 block", "2 blocks"
-std::string format_count(uint64_t count, std::string_view noun);
+// The driver refuses while it still reports a little free, so two figures of one card may differ by this much.
+inline constexpr uint64_t kDriverSlack = 64 * kMiB;
+inline constexpr uint64_t kUsualContext = kGiB;
 
-// "90", "1.5s", "250ms", "2m", "1h", in microseconds.
-std::optional<uint64_t> parse_duration(std::string_view text);
+// Subtraction that stops at 0.
+constexpr uint64_t less(uint64_t bytes, uint64_t part) { return bytes > part ? bytes - part : 0; }
+
+constexpr bool at_least(uint64_t part, uint64_t percent, uint64_t whole) {
+  return part != 0 && part >= whole / 100 * percent;
+}
+
+template <class T>
+std::optional<T> only_if(bool condition, const T& value) {
+  return condition ? std::optional(value) : std::nullopt;
+}
+
+inline std::optional<uint64_t> nonzero(uint64_t value) { return only_if(value != 0, value); }
 
 }  // namespace whyoom

@@ -6,7 +6,6 @@
 
 #include "analyzer/analyze.h"
 #include "analyzer/store/seal.h"
-#include "analyzer/units.h"
 #include "attach/control.h"
 #include "attach/destination.h"
 #include "attach/inject.h"
@@ -19,6 +18,7 @@
 #include "trace_format/input_error.h"
 #include "trace_format/shared_journal.h"
 #include "viewer/text/terminal.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom::cli {
 namespace {
@@ -168,7 +168,7 @@ class Attach : public Command {
       say(ended ? job.title() + " has ended." : "detached from " + job.title() + ".");
     }
     if (ended) {
-      if (const Report report = analyze({trace}, {}); report.failure) return print_verdict(report);
+      if (const Report report = analyze({trace}, {}); report.failure) return print_verdict(report, {trace});
     }
     print("Next: " + report_command({trace}) + '\n');
   }

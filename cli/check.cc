@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "analyzer/investigation.h"
-#include "analyzer/units.h"
+#include "analyzer/analyze.h"
 #include "cli/output.h"
 #include "cli/selection.h"
 #include "viewer/json/values.h"
 #include "viewer/text/holders.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom::cli {
 namespace {
@@ -22,30 +22,18 @@ struct Peak {
 };
 
 // Why the true peak may be higher than the input shows; else empty.
-std::string find_doubt(const Investigation& run) {
-  const Catalog& catalog = *run.history.catalog;
-  if (catalog.process.attach_unix_us() != 0) return "it began after the job did";
-  if (run.report.one_moment) return "it shows one moment at most";
-  if (!run.report.complete) return "it stops before the job did";
-  if (run.report.lost_events != 0) return "it lacks " + format_count(run.report.lost_events, "event");
-  return {};
+std::string find_doubt(const Coverage& coverage) {
+  if (coverage.one_moment) return "it shows one moment at most";
+  if (coverage.starts_late) return "it began after the job did";
+  if (coverage.ends_early) return "it stops before the job did";
+  return coverage.lost_events != 0 ? "it lacks " + format_count(coverage.lost_events, "event") : "";
 }
 
-void require_whole(const Investigation& run) {
-  if (const std::string doubt = find_doubt(run); !doubt.empty()) {
-    throw InputError(
-        fmt::format("{} cannot show that the peak was within the budget: {}", run.report.process.trace, doubt));
-  }
-}
-
-// A process that left no exit status may have been killed, or its trace cut.
-void require_whole(const Investigation& run, const ReportOptions& options) {
-  require_whole(run);
-  for (const ProcessSummary& process : run.report.processes) {
-    if (process.exit_status || process.trace == run.report.process.trace ||
-        options.rank.value_or(process.rank) != process.rank)
-      continue;
-    require_whole(investigate({process.trace}, {.figures_only = true}));
+void require_whole(const Report& report, const ReportOptions& options) {
+  for (const ProcessSummary& process : report.processes) {
+    const std::string doubt = find_doubt(process.coverage);
+    if (!doubt.empty() && options.rank.value_or(process.rank) == process.rank)
+      throw InputError(fmt::format("{} cannot show that the peak was within the budget: {}", process.trace, doubt));
   }
 }
 
@@ -57,7 +45,7 @@ class CheckCommand : public Command {
             {selection_.inputs(),
              {"--max-peak", &budget_, "SIZE", "The most that live blocks may have asked for, on any GPU of any process",
               true},
-             {"--reserved", &reserved_, "", "Count what the pool took from the driver instead"},
+             {"--reserved", &reserved_, "", "Count what the process took from the driver instead"},
              selection_.device(),
              selection_.rank(),
              {"--json", &json_, "", "Print JSON"}},
@@ -67,13 +55,12 @@ class CheckCommand : public Command {
   int run() override {
     const uint64_t budget = size_argument("--max-peak", budget_);
     ReportOptions options = selection_.options();
-    options.figures_only = true;
-    const Investigation run = investigate(selection_.paths(), options);
-    const Report& report = run.report;
+    options.depth = Depth::kCause;
+    const Report report = analyze(selection_.paths(), options);
     const Peak peak = find_peak(report, options);
     const bool ran_out = report.failure && report.verdict.out_of_memory;
     const bool passed = peak.bytes <= budget && !ran_out;
-    if (passed) require_whole(run, options);
+    if (passed) require_whole(report, options);
     const bool shown =
         peak.process != nullptr && peak.process->trace == report.process.trace && peak.device == report.device;
     const std::vector<Holder> holders = shown ? report.peak_holders : std::vector<Holder>();
@@ -105,7 +92,7 @@ class CheckCommand : public Command {
       for (const ProcessGpu& gpu : process.gpus) {
         if (options.rank.value_or(process.rank) != process.rank || options.device.value_or(gpu.device) != gpu.device)
           continue;
-        const uint64_t bytes = reserved_ ? gpu.peak_reserved : gpu.peak_requested;
+        const uint64_t bytes = reserved_ ? gpu.process_peak.reserved : gpu.process_peak.requested;
         if (peak.process == nullptr || bytes > peak.bytes) peak = {bytes, &process, gpu.device};
       }
     }

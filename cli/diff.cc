@@ -31,7 +31,7 @@ class DiffCommand : public Command {
     std::optional<OutputFile> page;
     if (!html_.empty()) page.emplace(html_, kPageOutput, std::vector<std::filesystem::path>{a_, b_});
     ReportOptions options = selection_.options();
-    options.figures_only = true;
+    options.depth = Depth::kPatterns;
     Investigation a = investigate({a_}, options);
     Investigation b = investigate({b_}, options);
     const Diff diff = compare_runs(a, b);

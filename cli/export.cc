@@ -30,10 +30,10 @@ constexpr Format kFormats[] = {{"torch-snapshot", export_torch_snapshot, {"a sna
                                {"csv", export_csv, {"a table", ".csv", is_own_table}}};
 
 // Before teardown, unless a peak or the failure came in it.
-Position end_of_work(const History& history) {
-  Position end = history.end.position;
-  for (const auto& [ordinal, device] : history.devices) end = std::max(end, peak_usage(device.usage).peak_position);
-  return history.refusals.fatal ? std::max(end, history.refusals.fatal->moment.position) : end;
+Position end_of_work(const TraceStore& store) {
+  Position end = store.end.position;
+  for (const auto& [ordinal, device] : store.devices) end = std::max(end, device.peak.value_or(Moment()).position);
+  return store.refusals.failure ? std::max(end, store.refusals.failure->moment.position) : end;
 }
 
 class ExportCommand : public Command {
@@ -60,14 +60,14 @@ class ExportCommand : public Command {
   int run() override {
     const Format& format = *std::ranges::find(kFormats, format_, &Format::name);
     ReportOptions options = selection_.options();
-    options.figures_only = format.write != export_perfetto;
+    options.depth = format.write == export_perfetto ? Depth::kPatterns : Depth::kCause;
     OutputFile output(output_, format.output, selection_.paths());
     Investigation source = investigate(selection_.paths(), options);
-    if (source.report.one_moment && (format.write == export_perfetto || source.report.holders.empty())) {
+    if (source.report.coverage.one_moment && (format.write == export_perfetto || source.report.holders.empty())) {
       throw InputError(source.report.process.trace + " shows no " +
                        (source.report.holders.empty() ? "blocks" : "history") + " to export");
     }
-    const Position until = options.moment ? source.moment.position : end_of_work(source.history);
+    const Position until = options.moment ? source.moment.position : end_of_work(*source.store);
     format.write(source, {until, options.device}, output.stream());
     output.commit();
     if (const size_t count = source.report.processes.size(); count > 1 && !options.rank) {

@@ -92,7 +92,7 @@ int main(int argc, char** argv) {
     return whyoom::cli::dispatch(argc, argv);
   } catch (const std::exception& error) {
     whyoom::cli::stop_progress_bar();
-    std::cerr << "whyoom: " << whyoom::inert(error.what()) << '\n';
+    std::cerr << "whyoom: " << whyoom::inert(whyoom::say(error)) << '\n';
     return whyoom::cli::kBadInput;
   }
 }

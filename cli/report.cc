@@ -48,7 +48,7 @@ class ReportCommand : public Command {
     constexpr size_t kMostRepeated = 3;
     const std::vector<std::filesystem::path> inputs = selection_.paths();
     const auto can_be_read_again = [](const auto& input) { return is_regular_file(input) || is_directory(input); };
-    if (!report.failure || report.one_moment || !html_.empty() || inputs.size() > kMostRepeated ||
+    if (!report.failure || report.coverage.one_moment || !html_.empty() || inputs.size() > kMostRepeated ||
         !std::ranges::all_of(inputs, can_be_read_again))
       return {};
     return report_command(inputs) + " --html oom.html";

@@ -65,27 +65,40 @@ std::set<fs::path> traces_in(const fs::path& folder) {
   }
 }
 
-std::vector<fs::path> finish_traces(const fs::path& folder, const std::set<fs::path>& older, const std::string& run_id,
-                                    const FinishedJob& job) {
+struct Recorded {
   std::vector<fs::path> traces;
+  bool may_have_failed = false;
+};
+
+Recorded finish_traces(const fs::path& folder, const std::set<fs::path>& older, const std::string& run_id,
+                       const FinishedJob& job) {
+  Recorded recorded{{}, job.status != 0 || job.signal != 0};
+  auto& [traces, may_have_failed] = recorded;
   for (const fs::path& path : traces_in(folder)) {
     if (older.contains(path)) continue;
     try {
       const trace::Process process = TraceFile(path).process();
       if (process.run_id() != run_id) continue;
       traces.push_back(path);
-      if (attach::has_ended_here(process.host(), static_cast<pid_t>(process.pid()))) {
-        seal_trace(path, JobExit{job.status, job.signal, static_cast<pid_t>(process.pid()) != job.pid});
-      }
+      const auto pid = static_cast<pid_t>(process.pid());
+      may_have_failed |= !attach::has_ended_here(process.host(), pid) ||
+                         seal_trace(path, JobExit{job.status, job.signal, pid != job.pid});
     } catch (const std::exception& error) {
       // One that cannot be read may be another job's, just begun.
-      if (!traces.empty() && traces.back() == path) std::cerr << "whyoom: " << inert(error.what()) << '\n';
+      if (!traces.empty() && traces.back() == path) std::cerr << "whyoom: " << inert(whyoom::say(error)) << '\n';
     }
   }
-  return traces;
+  return recorded;
 }
 
-class Run : public Command {
+// One rank's trace alone may lack the cause. The folder also has the ranks that other launchers started.
+std::vector<fs::path> whole_run(const fs::path& folder, const std::vector<fs::path>& traces) {
+  std::vector<Message> notes;
+  const std::vector<fs::path> newest = expand_inputs({folder}, notes);
+  return newest.size() > 1 && std::ranges::includes(newest, traces) ? std::vector{folder} : traces;
+}
+
+class RunCommand : public Command {
  public:
   Usage usage() override {
     return {"run",
@@ -110,9 +123,9 @@ class Run : public Command {
   std::vector<std::string> command_;
 };
 
-const Registered<Run> run_registration;
+const Registered<RunCommand> run_registration;
 
-int Run::run() {
+int RunCommand::run() {
   if (command_.empty()) throw InputError("run needs a command, as in: whyoom run -- python train.py");
   if (command_[0].starts_with('-')) throw InputError("run has no option " + command_[0]);
   const fs::path folder = fs::absolute(recording_.folder());
@@ -130,13 +143,16 @@ int Run::run() {
   if (!older.empty()) write_run_marker(folder, run_id);
   const FinishedJob job = run_job(command_);
   try {
-    const std::vector<fs::path> traces = finish_traces(folder, older, run_id, job);
+    const auto [traces, may_have_failed] = finish_traces(folder, older, run_id, job);
     salvage_journals();
     if (!traces.empty()) remove_run_marker(folder, run_id);
     if (traces.empty() && !dormant_ && !job.never_started()) std::cerr << kNothingRecorded;
-    if (!traces.empty() && (job.status != 0 || job.signal != 0)) print_verdict(analyze(traces, {}));
+    if (!traces.empty() && may_have_failed) {
+      const Report report = analyze(traces, {});
+      if (report.failure || job.status != 0 || job.signal != 0) print_verdict(report, whole_run(folder, traces));
+    }
   } catch (const std::exception& error) {
-    std::cerr << "whyoom: " << inert(error.what()) << '\n';
+    std::cerr << "whyoom: " << inert(whyoom::say(error)) << '\n';
   }
   return end_as(job);
 }

@@ -1,9 +1,8 @@
 #include "cli/selection.h"
 
-#include "analyzer/units.h"
 #include "trace_format/input_error.h"
 #include "trace_format/size.h"
-#include "viewer/wording/names.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom::cli {
 

@@ -8,10 +8,10 @@
 
 #include "analyzer/parallel.h"
 #include "analyzer/store/inputs.h"
-#include "analyzer/units.h"
 #include "attach/control.h"
 #include "cli/output.h"
 #include "cli/selection.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom::cli {
 namespace {
@@ -47,7 +47,7 @@ std::vector<fs::path> traces_of(const attach::Process& job) {
 auto urgency(const ProcessNow& now, const DeviceNow& device) {
   const std::optional<Growth>& growth = device.growth;
   return std::tuple(now.unanswered && now.unanswered->device == device.figures.device, device.figures.device != kHost,
-                    growth && growth->steps_left ? ~(*growth->steps_left * growth->step_us) : 0,
+                    growth && growth->steps_left && !now.ended ? ~(*growth->steps_left * growth->step_us) : 0,
                     device.figures.main().current.requested);
 }
 
@@ -104,7 +104,7 @@ class Top : public Command {
       // A job writes its first chunk a moment after it makes the file.
       if (traces == listed_ || std::ranges::any_of(traces, is_being_made)) return;
       listed_ = traces;
-      std::vector<std::string> notes;
+      std::vector<Message> notes;
       try {
         if (!traces.empty()) traces = expand_inputs({target_}, notes);
       } catch (const NothingRecorded&) {

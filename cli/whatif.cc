@@ -56,7 +56,7 @@ class WhatIfCommand : public Command {
     if (question.capacity == 0 || question.capacity > kMostCapacity)
       throw InputError("--capacity must be above 0, and at most 1 PiB");
     ReportOptions options = selection_.options();
-    options.figures_only = true;
+    options.depth = Depth::kCause;
     const std::vector<std::filesystem::path> paths = selection_.paths();
     if (batches_.empty()) return ask_what_if(investigate(paths, options), question);
 

@@ -59,12 +59,13 @@ void TraceBuilder::add_device(int ordinal) {
 }
 
 void TraceBuilder::add_import(const std::string& kind, const std::filesystem::path& path,
-                              const std::vector<std::string>& caveats, bool one_moment) {
+                              const std::vector<std::string>& caveats, bool one_moment, bool starts_late) {
   note(0, [&](trace::Note& note) {
     trace::Import& imported = *note.mutable_imported();
     imported.set_kind(kind);
     imported.set_path(path);
     imported.set_one_moment(one_moment);
+    imported.set_starts_late(starts_late);
     for (const std::string& caveat : caveats) imported.add_caveats(caveat);
   });
 }

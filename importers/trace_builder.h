@@ -41,7 +41,7 @@ class TraceBuilder {
   void add_device(int ordinal);
   // `caveats` say what the input cannot show. With `one_moment` it has no history, and so no peak.
   void add_import(const std::string& kind, const std::filesystem::path& path, const std::vector<std::string>& caveats,
-                  bool one_moment = false);
+                  bool one_moment = false, bool starts_late = false);
   // The input does not show what came after `time`.
   void add_missing_end(uint64_t time);
 

@@ -54,6 +54,13 @@ class HeapState {
 
   const WordMap<Block>& blocks() const { return blocks_; }
   const std::map<uint64_t, Segment>& segments() const { return segments_; }
+  // Null if there is none.
+  const Segment* segment_holding(uint64_t address) const {
+    const auto after = segments_.upper_bound(address);
+    if (after == segments_.begin()) return nullptr;
+    const auto& [start, segment] = *std::prev(after);
+    return address - start < segment.size ? &segment : nullptr;
+  }
   const Totals& totals() const { return totals_; }
 
   // Appends the events that rebuild this state from empty.
@@ -76,6 +83,12 @@ class LiveTable {
     return heaps_[heap];
   }
   const std::vector<HeapState>& heaps() const { return heaps_; }
+  // Null if there is none.
+  const Block* find(uint16_t heap, uint64_t address) const {
+    if (heap >= heaps_.size()) return nullptr;
+    const auto found = heaps_[heap].blocks().find(address);
+    return found != heaps_[heap].blocks().end() ? &found->second : nullptr;
+  }
   // Keeps the tables' room.
   void clear() {
     for (HeapState& heap : heaps_) heap.clear();

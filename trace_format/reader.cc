@@ -67,13 +67,12 @@ TraceFile::TraceFile(const fs::path& path) : TraceFile(path, {nullptr, fclose}) 
 
 TraceFile::TraceFile(const fs::path& path, OwnedFile file)
     : path_(path), file_(std::move(file)), decoder_(std::make_unique<Decoder>()) {
-  if (!file_) open_file();
-  load();
-  // A running job has thinned the trace meanwhile, so its journal goes on from the new file.
-  if (journal_ == Journal::kIncomplete && replaced()) {
-    open_file();
+  const bool by_path = !file_;
+  do {
+    if (by_path) open_file();
     load();
-  }
+    // A running job has thinned the trace meanwhile, so its journal goes on from the new file.
+  } while (by_path && journal_ != Journal::kComplete && replaced());
 }
 
 void TraceFile::load() {
@@ -96,7 +95,7 @@ bool TraceFile::replaced() const {
   struct stat opened{};
   struct stat named{};
   return fstat(fileno(file_.get()), &opened) == 0 && stat(path_.c_str(), &named) == 0 && S_ISREG(named.st_mode) &&
-         opened.st_ino != named.st_ino && path_.extension() == kTraceSuffix;
+         opened.st_ino != named.st_ino && path_ != "-";
 }
 
 void TraceFile::follow(bool last) {

@@ -1,7 +1,7 @@
 // Where two runs differ in what they hold.
 #pragma once
 
-#include "analyzer/investigation.h"
+#include "analyzer/analyze.h"
 
 namespace whyoom {
 
@@ -13,34 +13,26 @@ struct DiffRow {
     std::optional<Frame> frame;
   };
 
-  std::string name;
+  Message name;
   Side a;
   Side b;
-  std::string op;  // of a line, the one that differs most
+  Message op = {};                   // of a line, the one that differs most
+  std::optional<RowKind> kind = {};  // of a ledger's row
 
   std::optional<int64_t> delta() const {
     return a.bytes && b.bytes ? std::optional(*b.bytes - *a.bytes) : std::nullopt;
   }
 };
 
-struct SettingChange {
-  std::string name;
-  std::string a;
-  std::string b;
-};
-
 struct Diff {
   const Report& a;
   const Report& b;
-  std::string summary;
   // Largest difference first, but the ledger is in its own order.
   std::vector<DiffRow> lines;
   std::vector<DiffRow> ops;
   std::vector<DiffRow> shapes;
   std::vector<DiffRow> categories;
   std::vector<DiffRow> ledger;
-  std::vector<SettingChange> settings;
-  std::vector<std::string> notes;
 };
 
 // What the holders of a report have in all. None if its input does not show them.

@@ -9,10 +9,7 @@ namespace {
 // Aligning takes time in the product of the two sides.
 constexpr size_t kMostPairsAligned = size_t{1} << 20;
 
-std::string file_name(const Frame& frame) {
-  const std::string& path = frame.file.empty() ? frame.module : frame.file;
-  return path.substr(path.rfind('/') + 1);
-}
+std::string file_name(const Frame& frame) { return base_name(frame.file.empty() ? frame.module : frame.file); }
 
 int64_t place(const Frame& frame) { return frame.line != 0 ? frame.line : static_cast<uint32_t>(frame.offset); }
 

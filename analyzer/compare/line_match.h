@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/report.h"
+#include "analyzer/symbols/frame.h"
 
 namespace whyoom {
 

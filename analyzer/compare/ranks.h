@@ -1,7 +1,7 @@
 // What only the processes of a run together can show.
 #pragma once
 
-#include "analyzer/report.h"
+#include "analyzer/store/processes.h"
 
 namespace whyoom {
 
@@ -31,5 +31,8 @@ struct Ranks {
   std::vector<HolderDifference> differences;  // the reported process against that one's peak, largest first
   std::vector<Misplacement> misplaced;
 };
+
+// `holders` are the chosen member's, at its failure or its peak. There must be another member.
+Ranks compare_ranks(const std::vector<Member>& members, size_t chosen, const std::vector<Holder>& holders);
 
 }  // namespace whyoom

@@ -1,4 +1,4 @@
-#include "analyzer/fault/candidates.h"
+#include "analyzer/fault/fault.h"
 
 #include <algorithm>
 
@@ -19,10 +19,17 @@ class Follower {
  public:
   using Owners = std::map<uint16_t, std::shared_ptr<Life>>;  // by heap
 
-  Follower(const Catalog& catalog, const std::vector<FaultPointer>& pointers)
-      : catalog_(catalog), pointers_(pointers), owners_(pointers.size()) {}
+  Follower(const Catalog& catalog, const std::vector<FaultPointer>& pointers, std::optional<int64_t> second)
+      : catalog_(catalog), pointers_(pointers), second_(second), owners_(pointers.size()) {}
 
-  void on_event(const Event& event) {
+  bool done() const { return done_; }
+
+  void on_event(const Event& event, Position) {
+    done_ = second_ && static_cast<int64_t>(event.time) >= *second_ + kSecondUs;
+    if (!done_) apply(event);
+  }
+
+  void apply(const Event& event) {
     const std::array<uint64_t, 2> key{event.heap, event.address};
     if (event.kind == EventKind::ALLOC) {
       const trace::Memory memory = catalog_.heaps[event.heap].memory();
@@ -41,9 +48,14 @@ class Follower {
   }
 
   // A block that the checkpoint lists again replaces its earlier self. Any other was freed unseen.
-  void on_checkpoint() {
+  void on_chunk(const TraceChunk& chunk, Position) {
+    if (!chunk.checkpoint() || done_) return;
     for (const auto& [key, life] : live_) life->freed = true;
     live_.clear();
+    chunk.checkpoint()->for_each([&](const Event& event) {
+      apply(event);
+      return true;
+    });
   }
 
   const std::vector<Owners>& owners() const { return owners_; }
@@ -63,31 +75,11 @@ class Follower {
 
   const Catalog& catalog_;
   const std::vector<FaultPointer>& pointers_;
+  std::optional<int64_t> second_;
+  bool done_ = false;
   std::vector<Owners> owners_;  // by pointer
   TupleMap<2, std::shared_ptr<Life>> live_;
 };
-
-void follow(const History& history, std::optional<int64_t> second, Follower& follower) {
-  TraceChunk chunk;
-  for (Position at; at < history.end.position && at.chunk < history.file->chunk_count(); at = {at.chunk + 1, 0}) {
-    history.file->read_chunk(at.chunk, chunk);
-    if (chunk.checkpoint()) {
-      follower.on_checkpoint();
-      chunk.checkpoint()->for_each([&](const Event& event) {
-        follower.on_event(event);
-        return true;
-      });
-    }
-    const bool goes_on = chunk.events().for_each([&](const Event& event) {
-      if (at == history.end.position || (second && static_cast<int64_t>(event.time) >= *second + kSecondUs))
-        return false;
-      ++at.events;
-      follower.on_event(event);
-      return true;
-    });
-    if (!goes_on) return;
-  }
-}
 
 FaultCandidate describe(const Life& life, const Catalog& catalog, Stacks& stacks, std::optional<int64_t> second) {
   const Event& birth = life.birth;
@@ -106,12 +98,11 @@ FaultCandidate describe(const Life& life, const Catalog& catalog, Stacks& stacks
 
 }  // namespace
 
-std::vector<FaultCandidate> find_fault_candidates(const History& history, Stacks& stacks,
-                                                  const std::vector<FaultPointer>& pointers,
+std::vector<FaultCandidate> find_fault_candidates(const TraceStore& store, const std::vector<FaultPointer>& pointers,
                                                   std::optional<int64_t> second) {
-  const Catalog& catalog = *history.catalog;
-  Follower follower(catalog, pointers);
-  follow(history, second, follower);
+  const Catalog& catalog = store.catalog;
+  Follower follower(catalog, pointers, second);
+  store.walk(follower, store.end.position);
 
   std::vector<FaultCandidate> candidates;
   std::map<const Life*, size_t> places;
@@ -126,7 +117,7 @@ std::vector<FaultCandidate> find_fault_candidates(const History& history, Stacks
       });
       if (only_backs_tensor) continue;
       const auto [place, is_new] = places.try_emplace(&life, candidates.size());
-      if (is_new) candidates.push_back(describe(life, catalog, stacks, second));
+      if (is_new) candidates.push_back(describe(life, catalog, store.stacks(), second));
       candidates[place->second].pointers.push_back(pointers[index]);
     }
   }

@@ -1,12 +1,9 @@
 #include "analyzer/fault/fault.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "analyzer/fault/candidates.h"
 #include "analyzer/symbols/function_name.h"
-#include "analyzer/symbols/ownership.h"
+#include "analyzer/symbols/packages.h"
 #include "analyzer/units.h"
 
 namespace whyoom {
@@ -51,7 +48,7 @@ KernelFault describe(const trace::KernelException& exception) {
   for (int index = 0; index < std::min({stack.function_size(), stack.file_size(), stack.line_size()}); ++index) {
     Frame frame{short_function_name(stack.function(index).c_str()), stack.file(index), stack.line(index),
                 kUnknownModule};
-    frame.users = frame.line != 0 && !is_system_source(frame.file);
+    frame.users = frame.line != 0 && !is_foreign_file(frame.file);
     if (frame.users && !fault.line) fault.line = frame;
     fault.frames.push_back(std::move(frame));
   }
@@ -59,39 +56,29 @@ KernelFault describe(const trace::KernelException& exception) {
 }
 
 // A core names no process, so only its time can show that the trace is of another run.
-std::optional<int64_t> place_in_trace(const trace::KernelException& exception, const History& history,
-                                      std::vector<std::string>& notes) {
+std::optional<int64_t> place_in_trace(const trace::KernelException& exception, const TraceStore& store,
+                                      std::vector<Message>& notes) {
   constexpr int64_t kLongestSilence = 3600 * kSecond;
-  const uint64_t start = history.catalog->process.start_unix_us();
+  const uint64_t start = store.catalog.process.start_unix_us();
   if (exception.unix_seconds() == 0 || start == 0) return std::nullopt;
   const auto second = static_cast<int64_t>(exception.unix_seconds() * kSecond - start);
-  if (second > -kSecond && second - kLongestSilence < static_cast<int64_t>(history.last_time)) return second;
-  notes.push_back(
-      fmt::format("The GPU core was written {} {}. If they are of different runs, the candidates mean nothing.",
-                  format_duration(second < 0 ? -static_cast<uint64_t>(second) : second - history.last_time),
-                  second < 0 ? "before the trace starts" : "after the trace ends"));
+  if (second > -kSecond && second - kLongestSilence < static_cast<int64_t>(store.last_time)) return second;
+  notes.emplace_back("note.core_time", second < 0 ? -static_cast<uint64_t>(second) : second - store.last_time,
+                     second < 0);
   return std::nullopt;
 }
 
 }  // namespace
 
-void examine_fault(const Scene& scene, Report& report) {
-  const History& history = scene.history;
+std::shared_ptr<const KernelFault> examine_fault(const TraceStore& store, std::vector<Message>& notes) {
   const auto found =
-      std::ranges::find_if(history.notes, [](const NoteAt& kept) { return kept.note.has_kernel_exception(); });
-  if (found == history.notes.end()) return;
+      std::ranges::find_if(store.notes, [](const NoteAt& kept) { return kept.note.has_kernel_exception(); });
+  if (found == store.notes.end()) return nullptr;
   const trace::KernelException& exception = found->note.kernel_exception();
-  KernelFault fault = describe(exception);
-  if (history.events != 0 || !history.checkpoints.empty()) {
-    fault.candidates =
-        find_fault_candidates(history, scene.stacks, fault.pointers, place_in_trace(exception, history, report.notes));
-  }
-  if (!report.failure && fault.code != 0) {
-    report.verdict = {.cause = Cause::kNone, .summary = "A kernel's exception stopped the job, not a lack of memory."};
-  } else if (!report.failure && !fault.candidates) {
-    report.verdict = {.summary = "A GPU core does not show whether a request failed."};
-  }
-  report.fault = std::make_shared<KernelFault>(std::move(fault));
+  auto fault = std::make_shared<KernelFault>(describe(exception));
+  if (store.events != 0 || !store.checkpoints.empty())
+    fault->candidates = find_fault_candidates(store, fault->pointers, place_in_trace(exception, store, notes));
+  return fault;
 }
 
 }  // namespace whyoom

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "analyzer/explain/scene.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 
@@ -47,6 +47,10 @@ struct KernelFault {
 };
 
 // Explains the exception in a GPU core, if one was given.
-void examine_fault(const Scene& scene, Report& report);
+std::shared_ptr<const KernelFault> examine_fault(const TraceStore& store, std::vector<Message>& notes);
+
+// `pointers` are in order of address. `second` is when, in the trace's time, the core's second began.
+std::vector<FaultCandidate> find_fault_candidates(const TraceStore& store, const std::vector<FaultPointer>& pointers,
+                                                  std::optional<int64_t> second);
 
 }  // namespace whyoom

@@ -1,6 +1,7 @@
-#include "analyzer/memory/holders.h"
-
 #include <algorithm>
+
+#include "analyzer/memory/ledger.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 namespace {
@@ -44,7 +45,9 @@ Holder summarise(const Line& line, bool managed, const Catalog& catalog, Stacks&
 
 }  // namespace
 
-std::vector<Holder> find_holders(const Replay& state, const Catalog& catalog, Stacks& stacks, int device) {
+std::vector<Holder> find_holders(const TraceStore& store, const Replay& state, int device) {
+  const Catalog& catalog = store.catalog;
+  Stacks& stacks = store.stacks();
   std::map<std::tuple<uint32_t, uint32_t, uint16_t>, Sum> parts;  // by site, tensor and heap
   for (const auto& [heap, address, block] : live_blocks(state, device)) {
     if (block.waiting || catalog.heaps[heap].memory() == trace::IMPORTED) continue;

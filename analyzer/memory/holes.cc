@@ -1,8 +1,9 @@
-#include "analyzer/memory/holes.h"
+#include "analyzer/memory/memory_state.h"
 
 #include <algorithm>
 #include <span>
 #include "analyzer/memory/unmapped.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 namespace {
@@ -30,9 +31,9 @@ std::vector<Hole> find_holes(uint64_t begin, uint64_t end, std::span<const Place
   return holes;
 }
 
-class Survey {
+class HoleCounter {
  public:
-  Survey(const Catalog& catalog, Stacks& stacks) : catalog_(catalog), stacks_(stacks) {}
+  HoleCounter(const Catalog& catalog, Stacks& stacks) : catalog_(catalog), stacks_(stacks) {}
 
   void add_heap(uint16_t id, const HeapState& heap, const UnmappedRanges& unmapped) {
     std::vector<PlacedBlock> blocks(heap.blocks().begin(), heap.blocks().end());
@@ -119,16 +120,16 @@ class Survey {
 
 }  // namespace
 
-std::optional<Fragmentation> measure_fragmentation(const Replay& state, const Catalog& catalog, Stacks& stacks,
-                                                   int device, std::string_view framework) {
-  std::optional<Survey> survey;
+std::optional<Fragmentation> measure_fragmentation(const TraceStore& store, const Replay& state, int device,
+                                                   std::string_view framework) {
+  std::optional<HoleCounter> counter;
   const UnmappedRanges unmapped(state, device);
   state.for_each_heap(device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
     if (heap.segments().empty() || (!framework.empty() && definition.framework() != framework)) return;
-    if (!survey) survey.emplace(catalog, stacks);
-    survey->add_heap(id, heap, unmapped);
+    if (!counter) counter.emplace(store.catalog, store.stacks());
+    counter->add_heap(id, heap, unmapped);
   });
-  return survey ? std::optional(std::move(*survey).finish()) : std::nullopt;
+  return counter ? std::optional(std::move(*counter).finish()) : std::nullopt;
 }
 
 }  // namespace whyoom

@@ -3,14 +3,11 @@
 #include <algorithm>
 
 #include "analyzer/memory/unmapped.h"
-#include "analyzer/symbols/ownership.h"
+#include "analyzer/symbols/packages.h"
+#include "analyzer/whatif/allocator.h"
 
 namespace whyoom {
 namespace {
-
-bool takes_capacity(const trace::Heap& heap) {
-  return heap.memory() != trace::MANAGED && heap.memory() != trace::IMPORTED;
-}
 
 class PoolRanges {
  public:
@@ -31,7 +28,7 @@ class PoolRanges {
   std::map<uint64_t, uint64_t> ends_;
 };
 
-void add_row(Ledger& ledger, RowKind kind, std::string name, uint64_t bytes) {
+void add_row(Ledger& ledger, RowKind kind, Message name, uint64_t bytes) {
   ledger.rows.push_back({kind, std::move(name), static_cast<int64_t>(bytes)});
 }
 
@@ -42,13 +39,13 @@ struct PoolBytes {
 };
 
 // The first framework's rows have the plain names.
-void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& device,
+void add_pool_rows(Ledger& ledger, const Catalog& catalog, const MemoryState& device,
                    const std::map<uint16_t, PoolBytes>& by_heap) {
   std::vector<std::string> frameworks;
   for (const PoolReport& pool : device.pools) {
     if (std::ranges::count(frameworks, pool.framework) == 0) frameworks.push_back(pool.framework);
   }
-  std::ranges::stable_partition(frameworks, [](const std::string& name) { return name == "pytorch"; });
+  std::ranges::stable_partition(frameworks, [](const std::string& name) { return !uses_bfc(name); });
   for (const std::string& framework : frameworks) {
     PoolBytes sum;
     for (const auto& [heap, bytes] : by_heap) {
@@ -63,22 +60,23 @@ void add_pool_rows(Ledger& ledger, const Catalog& catalog, const DeviceReport& d
       unmapped += pool.asleep.reserved;
     }
     const uint64_t used = sum.tensors + sum.rounding + sum.waiting + unmapped;
-    const std::string suffix = framework == frameworks.front() ? "" : " (" + framework_title(framework) + ")";
-    const auto add = [&](RowKind kind, const char* name, uint64_t bytes) {
-      ledger.rows.push_back({kind, name + suffix, static_cast<int64_t>(bytes), framework});
+    const std::string_view title = framework == frameworks.front() ? "" : title_of(framework);
+    const auto add = [&](RowKind kind, const Message& name, uint64_t bytes) {
+      ledger.rows.push_back(
+          {kind, title.empty() ? name : Message("row.of_pool", name, title), static_cast<int64_t>(bytes), framework});
     };
-    add(RowKind::kLiveTensors, "live tensors", sum.tensors);
-    add(RowKind::kRounding, "rounding", sum.rounding);
-    add(RowKind::kWaiting, "frees waiting on a stream", sum.waiting);
-    add(RowKind::kHoles, "holes in the pool", reserved - std::min(reserved, used));
+    add(RowKind::kLiveTensors, "row.tensors", sum.tensors);
+    add(RowKind::kRounding, "row.rounding", sum.rounding);
+    add(RowKind::kWaiting, "row.waiting", sum.waiting);
+    add(RowKind::kHoles, "row.holes", reserved - std::min(reserved, used));
     if (unmapped == 0) continue;
-    add(RowKind::kUnmapped, "asleep in the pool", unmapped);
-    add(RowKind::kUnmapped, "unmapped beneath the pool", -unmapped);
+    add(RowKind::kUnmapped, "row.asleep", unmapped);
+    add(RowKind::kUnmapped, "row.unmapped", -unmapped);
   }
 }
 
 void add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog, Stacks& stacks,
-                    const DeviceReport& report) {
+                    const MemoryState& report) {
   const int device = report.device;
   std::map<uint16_t, PoolBytes> pools;
   std::map<std::string, uint64_t> libraries;
@@ -92,7 +90,7 @@ void add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog,
     const trace::Heap& heap = catalog.heaps[id];
     if (!is_pool(heap)) {
       if (takes_capacity(heap))
-        libraries[heap.memory() == trace::GRAPH ? "graph memory" : stacks[block.site].library] += block.size;
+        libraries[heap.memory() == trace::GRAPH ? "" : stacks[block.site].library] += block.size;
     } else if (block.waiting) {
       pools[id].waiting += block.size;
     } else {
@@ -104,25 +102,28 @@ void add_block_rows(Ledger& ledger, const Replay& state, const Catalog& catalog,
   add_pool_rows(ledger, catalog, report, pools);
   std::vector<std::pair<std::string, uint64_t>> by_size(libraries.begin(), libraries.end());
   std::ranges::stable_sort(by_size, std::greater(), [](const auto& library) { return library.second; });
-  for (const auto& [name, bytes] : by_size) add_row(ledger, RowKind::kLibrary, name, bytes);
+  for (const auto& [name, bytes] : by_size) {
+    add_row(ledger, RowKind::kLibrary, name.empty() ? "row.graphs" : Message("input.text", name), bytes);
+    ledger.rows.back().library = name;
+  }
 
   uint64_t padding = 0;
   uint64_t cached = 0;
   state.for_each_heap(device, [&](uint16_t id, const trace::Heap& definition, const HeapState& heap) {
-    const uint64_t spare = state.footprint(id) - std::min(state.footprint(id), heap.totals().allocated);
+    const uint64_t spare = less(state.footprint(id), heap.totals().allocated);
     if (!is_pool(definition)) (definition.memory() == trace::STREAM_ORDERED ? cached : padding) += spare;
   });
-  if (padding != 0) add_row(ledger, RowKind::kDriverCache, "driver rounding", padding);
-  if (cached != 0) add_row(ledger, RowKind::kDriverCache, "stream-ordered cache", cached);
+  if (padding != 0) add_row(ledger, RowKind::kDriverCache, "row.driver_rounding", padding);
+  if (cached != 0) add_row(ledger, RowKind::kDriverCache, "row.driver_cache", cached);
 }
 
 // The driver's free figure leaves it out, and the kernel's available figure does not.
-uint64_t page_cache(const DeviceReport& device, uint64_t free) {
+uint64_t page_cache(const MemoryState& device, uint64_t free) {
   const HostLimits host = device.host_limits.value_or(HostLimits{});
   if (!host.total || !host.available) return 0;
   const bool same_memory =
       std::max(*host.total, device.total_bytes) / 20 * 19 <= std::min(*host.total, device.total_bytes);
-  return same_memory && *host.available > free + kDriverOverhead ? *host.available - free : 0;
+  return same_memory && *host.available > free + kDriverSlack ? *host.available - free : 0;
 }
 
 }  // namespace
@@ -144,15 +145,23 @@ std::vector<LiveBlock> live_blocks(const Replay& state, int device) {
   return blocks;
 }
 
-Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks, const DeviceReport& device,
+Ledger build_ledger(const Replay& state, const Catalog& catalog, Stacks& stacks, const MemoryState& device,
                     const std::optional<Occupancy>& occupancy) {
   Ledger ledger;
   add_block_rows(ledger, state, catalog, stacks, device);
-  const char* context = catalog.process.missed_driver_blocks() ? "context, code and earlier allocations"
-                        : device.managed_bytes != 0            ? "context, code and managed pages"
-                                                               : "context and code";
+  const char* context = catalog.process.missed_driver_blocks() ? "row.context.earlier"
+                        : device.managed_bytes != 0            ? "row.context.managed"
+                                                               : "row.context";
   if (device.device != kHost) close_ledger(ledger, device, occupancy, context, state.device(kHost).tracked());
   return ledger;
+}
+
+std::optional<int64_t> Ledger::bytes(RowKind kind, std::string_view framework) const {
+  std::optional<int64_t> sum;
+  for (const LedgerRow& row : rows) {
+    if (row.kind == kind && (framework.empty() || row.framework == framework)) sum = sum.value_or(0) + row.bytes;
+  }
+  return sum;
 }
 
 uint64_t ledger_sum(const Ledger& ledger) {
@@ -161,8 +170,8 @@ uint64_t ledger_sum(const Ledger& ledger) {
   return sum;
 }
 
-void close_ledger(Ledger& ledger, const DeviceReport& device, const std::optional<Occupancy>& occupancy,
-                  const char* context, uint64_t pinned) {
+void close_ledger(Ledger& ledger, const MemoryState& device, const std::optional<Occupancy>& occupancy,
+                  const Message& context, uint64_t pinned) {
   // Whatever cannot be placed stays in `rest`, so that the rows add up.
   uint64_t rest = device.total_bytes - ledger_sum(ledger);
   const auto take = [&](uint64_t wanted) {
@@ -176,11 +185,11 @@ void close_ledger(Ledger& ledger, const DeviceReport& device, const std::optiona
 
   if (device.integrated) {
     // Nothing tells the job's ordinary heap, its context and other processes apart there.
-    add_row(ledger, RowKind::kSharedHost, "pinned host memory", take(pinned));
-    if (device.managed_bytes != 0) add_row(ledger, RowKind::kSharedHost, "managed memory", take(device.managed_bytes));
+    add_row(ledger, RowKind::kSharedHost, "row.pinned", take(pinned));
+    if (device.managed_bytes != 0) add_row(ledger, RowKind::kSharedHost, "row.managed", take(device.managed_bytes));
     if (const uint64_t cache = page_cache(device, free))
-      add_row(ledger, RowKind::kPageCache, "page cache", take(cache));
-    ledger.unknown = {"context and code", "ordinary host memory, of all processes"};
+      add_row(ledger, RowKind::kPageCache, "row.page_cache", take(cache));
+    ledger.unknown = {Message("row.context"), Message("row.host")};
   } else if (occupancy && occupancy->others) {
     ledger.unknown.clear();
     if (occupancy->context) {
@@ -188,24 +197,25 @@ void close_ledger(Ledger& ledger, const DeviceReport& device, const std::optiona
     } else {
       ledger.unknown.emplace_back(context);
     }
-    add_row(ledger, RowKind::kOtherProcesses, "other processes", take(*occupancy->others));
+    add_row(ledger, RowKind::kOtherProcesses, "row.others", take(*occupancy->others));
     ledger.neighbours = occupancy->neighbours;
+    ledger.lists_this_pid = occupancy->lists_this_pid;
     ledger.has_unlisted = occupancy->has_unlisted;
-    if (ledger.has_unlisted) ledger.unknown.emplace_back("memory in no process that NVML lists");
+    if (ledger.has_unlisted) ledger.unknown.emplace_back("row.unlisted");
   } else {
-    ledger.unknown = {context, "other processes"};
+    ledger.unknown = {Message(context), Message("row.others")};
   }
   if (occupancy) {
-    add_row(ledger, RowKind::kFree, "free", free);
+    add_row(ledger, RowKind::kFree, "row.free", free);
     ledger.sample_offset_us = occupancy->sample_offset_us;
     if (!device.integrated) ledger.quota_left = occupancy->quota_left;
   } else {
-    ledger.unknown.emplace_back("free");
+    ledger.unknown.emplace_back("row.free");
   }
   if (device.total_bytes != 0) {
-    add_row(ledger, RowKind::kUnexplained, "unexplained", rest);
+    add_row(ledger, RowKind::kUnexplained, "row.unexplained", rest);
   } else {
-    ledger.unknown.emplace_back("the card's capacity");
+    ledger.unknown.emplace_back("row.capacity");
   }
 }
 

@@ -45,7 +45,7 @@ std::optional<uint32_t> identify_self(const std::vector<DeviceSample>& samples, 
   for (const Neighbour& process : first.processes) {
     const bool fits = std::ranges::all_of(listings, [&](const DeviceSample* sample) {
       if (!could_be_us(*sample, process.pid)) return false;
-      const bool we_moved = distance(sample->tracked, first.tracked) > kDriverOverhead;
+      const bool we_moved = distance(sample->tracked, first.tracked) > kDriverSlack;
       return !we_moved || find_process(*sample, process.pid)->bytes != process.bytes;
     });
     if (fits) candidates.push_back(process.pid);
@@ -75,7 +75,7 @@ void split(const DeviceSample& sample, std::optional<uint32_t> self, uint64_t to
       std::max<int64_t>(untracked_in(sample, total_bytes) - static_cast<int64_t>(context + others), 0);
   const uint64_t managed = std::min(unlisted, round_up(sample.managed, kManagedChunk));
   context += managed;
-  occupancy.has_unlisted = unlisted - managed > kDriverOverhead;
+  occupancy.has_unlisted = unlisted - managed > kDriverSlack;
   std::ranges::sort(occupancy.neighbours, std::greater(), &Neighbour::bytes);
   occupancy.context = context;
   occupancy.others = others;
@@ -97,7 +97,7 @@ std::optional<Occupancy> estimate_occupancy(const std::vector<DeviceSample>& sam
   });
   std::optional<uint64_t> quota_left = whole->quota_left;
   if (!whole->has_processes && card != nullptr && (!at_refusal || card->quota_left) &&
-      untracked_in(*whole, total_bytes) - untracked_in(*card, total_bytes) > static_cast<int64_t>(kDriverOverhead)) {
+      untracked_in(*whole, total_bytes) - untracked_in(*card, total_bytes) > static_cast<int64_t>(kDriverSlack)) {
     quota_left = std::exchange(whole, card)->free_bytes;
   }
 
@@ -106,11 +106,25 @@ std::optional<Occupancy> estimate_occupancy(const std::vector<DeviceSample>& sam
   occupancy.untracked = untracked_in(*whole, total_bytes);
   occupancy.sample_offset_us = static_cast<int64_t>(whole->time - time);
   const std::optional<uint32_t> self = identify_self(samples, pid);
-  const DeviceSample* listing = nearest(samples, whole->time, [&](const DeviceSample& sample) {
+  const auto lists_us = [&](const DeviceSample& sample) {
     return sample.has_processes && sample.has_context == whole->has_context &&
            (!sample.has_context || (self && could_be_us(sample, *self)));
-  });
-  if (listing != nullptr) split(*listing, self, total_bytes, occupancy);
+  };
+  occupancy.lists_this_pid = self == pid;
+  const DeviceSample* listing = nearest(samples, whole->time, lists_us);
+  if (listing == nullptr) return occupancy;
+  split(*listing, self, total_bytes, occupancy);
+
+  // Code that was loaded since the listing is ours, if the next listing shows that only we have grown.
+  const DeviceSample* next = nearest(
+      samples, whole->time, [&](const DeviceSample& sample) { return sample.time > whole->time && lists_us(sample); });
+  if (next == nullptr || listing->time >= whole->time) return occupancy;
+  Occupancy later;
+  split(*next, self, total_bytes, later);
+  if (distance(*later.others, *occupancy.others) <= kDriverSlack && later.context > occupancy.context) {
+    const int64_t growth = std::max<int64_t>(occupancy.untracked - untracked_in(*listing, total_bytes), 0);
+    occupancy.context = std::min(*occupancy.context + growth, *later.context);
+  }
   return occupancy;
 }
 

@@ -1,7 +1,7 @@
 // What the device samples say about the part of a card that no recorded call accounts for.
 #pragma once
 
-#include "analyzer/store/history.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 
@@ -12,6 +12,7 @@ struct Occupancy {
   std::optional<uint64_t> context;
   std::optional<uint64_t> others;
   std::vector<Neighbour> neighbours;
+  bool lists_this_pid = false;
   bool has_unlisted = false;  // much is in use that NVML gives to no process
   std::optional<uint64_t> quota_left;
 };

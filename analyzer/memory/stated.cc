@@ -1,11 +1,12 @@
-#include "analyzer/memory/stated.h"
+#include "analyzer/memory/memory_state.h"
 
 #include <algorithm>
 
 #include "analyzer/memory/bfc_map.h"
 #include "analyzer/memory/ledger.h"
-#include "analyzer/store/caveats.h"
+#include "analyzer/store/trace_store.h"
 #include "analyzer/units.h"
+#include "analyzer/whatif/allocator.h"
 
 namespace whyoom {
 namespace {
@@ -13,29 +14,21 @@ namespace {
 // A figure in GiB is good to 5 MiB, and several are added up.
 constexpr uint64_t kRoundingError = 16 * kMiB;
 
-const trace::Statement* find_statement(const History& history, int device) {
-  for (const NoteAt& found : history.notes) {
-    if (found.note.has_statement() && found.note.statement().device() == device) return &found.note.statement();
-  }
-  return nullptr;
-}
-
-bool blocks_agree(const trace::Statement& stated, const DeviceReport& device) {
+bool blocks_agree(const trace::Statement& stated, const MemoryState& device) {
   const uint64_t reserved = device.main().current.reserved;
   if (stated.other_moment() && stated.has_allocated()) return false;
   return reserved != 0 && (!stated.has_reserved() || std::max(reserved, stated.reserved()) <=
                                                          std::min(reserved, stated.reserved()) + kRoundingError);
 }
 
-// PyTorch also counts memory that the driver has paged out, or that a library has unmapped behind its back.
+// A pool also counts memory that the driver has paged out, or that a library has unmapped behind its back.
 bool exceeds_card(const trace::Statement& stated, uint64_t total) {
   const uint64_t room =
       stated.has_process_bytes() ? stated.process_bytes() : total - std::min(total, stated.free_bytes());
   return total != 0 && std::max(stated.allocated(), stated.reserved()) > room + kRoundingError;
 }
 
-void state_pool(const trace::Statement& stated, const RefusalAt& failure, const Catalog& catalog,
-                DeviceReport& device) {
+void state_pool(const trace::Statement& stated, const RefusalAt& failure, const Catalog& catalog, MemoryState& device) {
   device.fragmentation.reset();
   device.ledger.rows.clear();
   if (!device.pool) return;
@@ -50,19 +43,18 @@ void state_pool(const trace::Statement& stated, const RefusalAt& failure, const 
   const auto beyond_live = [&](uint64_t bytes) { return bytes - std::min(bytes, stated.allocated()); };
   const bool fits = !exceeds_card(stated, device.total_bytes);
   if (!stated.has_allocated()) {
-    if (stated.has_reserved() && fits) add(RowKind::kLiveTensors, "live tensors and holes", stated.reserved());
+    if (stated.has_reserved() && fits) add(RowKind::kLiveTensors, "row.tensors_and_holes", stated.reserved());
     return;
   }
-  if (fits) add(RowKind::kLiveTensors, "live tensors", stated.allocated());
+  if (fits) add(RowKind::kLiveTensors, "row.tensors", stated.allocated());
   if (stated.has_reserved()) {
-    add(RowKind::kHoles, "holes in the pool", beyond_live(stated.reserved()));
+    add(RowKind::kHoles, "row.holes", beyond_live(stated.reserved()));
     return;
   }
   // A solid map far below the limit is a pool that could not grow.
   const uint64_t limit = failure.refusal.limit();
   const bool stunted = beyond_live(limit) > limit / 5 && (stated.growth_refused() || BfcMap(stated.map()).is_solid());
-  if (uses_bfc(framework) && limit != 0 && !stunted)
-    add(RowKind::kHoles, "holes, and room to grow", beyond_live(limit));
+  if (uses_bfc(framework) && limit != 0 && !stunted) add(RowKind::kHoles, "row.holes_and_room", beyond_live(limit));
 }
 
 std::optional<Occupancy> state_occupancy(const trace::Statement& stated, uint64_t total, uint64_t tracked) {
@@ -87,17 +79,13 @@ std::optional<Occupancy> state_occupancy(const trace::Statement& stated, uint64_
 
 }  // namespace
 
-bool shows_one_moment(const Catalog& catalog) {
-  return !is_recording(catalog) && std::ranges::all_of(catalog.imports, &trace::Import::one_moment);
-}
-
-void apply_statement(const History& history, const RefusalAt* refusal, DeviceReport& device) {
-  const trace::Statement* stated = find_statement(history, device.device);
+void apply_statement(const TraceStore& store, const RefusalAt* refusal, MemoryState& device) {
+  const trace::Statement* stated = store.statement(device.device);
   if (stated == nullptr) return;
   device.named = !stated->device_unnamed();
-  const std::optional<RefusalAt>& failure = history.refusals.fatal;
+  const std::optional<RefusalAt>& failure = store.refusals.failure;
   const bool at_failure = failure && refusal != nullptr && refusal->moment.position == failure->moment.position;
-  if (!at_failure && !shows_one_moment(*history.catalog)) return;
+  if (!at_failure && !store.coverage.one_moment) return;
   device.stated = std::make_shared<trace::Statement>(*stated);
   if (!failure) return;
 
@@ -107,33 +95,26 @@ void apply_statement(const History& history, const RefusalAt* refusal, DeviceRep
   if (has_blocks) {
     std::erase_if(ledger.rows, [](const LedgerRow& row) { return row.kind >= RowKind::kSharedHost; });
   } else {
-    state_pool(*stated, *failure, *history.catalog, device);
+    state_pool(*stated, *failure, store.catalog, device);
   }
   if (device.device == kHost) return;
 
   const uint64_t total = device.total_bytes;
   const bool has_start = stated->has_free_at_start() && stated->free_at_start() <= total && !stated->has_free_bytes();
   if (has_start) {
-    ledger.rows.push_back({RowKind::kOtherProcesses, "in use before the pool was made",
-                           static_cast<int64_t>(total - stated->free_at_start())});
+    ledger.rows.push_back(
+        {RowKind::kOtherProcesses, "row.others.before", static_cast<int64_t>(total - stated->free_at_start())});
   }
   const bool has_tensors = ledger.bytes(RowKind::kLiveTensors).has_value();
   std::optional<Occupancy> occupancy = state_occupancy(*stated, total, ledger_sum(ledger));
   // Without the tensors, the rest of the process is no measure of its context.
   if (occupancy && !has_tensors) occupancy->context.reset();
-  close_ledger(ledger, device, occupancy, "context and libraries");
+  close_ledger(ledger, device, occupancy, "row.context.libraries");
   ledger.sample_offset_us.reset();
-  if (has_start) ledger.unknown = {"what others have taken since", "free"};
+  if (has_start) ledger.unknown = {Message("row.others.since"), Message("row.free")};
   if (!stated->has_reserved() && !ledger.bytes(RowKind::kHoles))
-    ledger.unknown.insert(ledger.unknown.begin(), "holes in the pool");
-  if (!has_tensors) ledger.unknown.insert(ledger.unknown.begin(), "live tensors");
-}
-
-void apply_statement(const History& history, RefusedRequest& failure) {
-  const trace::Statement* stated = find_statement(history, failure.device);
-  if (stated == nullptr) return;
-  if (failure.limit == 0) failure.limit = stated->limit();
-  if (!stated->library().empty() || shows_one_moment(*history.catalog)) failure.where.library = stated->library();
+    ledger.unknown.insert(ledger.unknown.begin(), "row.holes");
+  if (!has_tensors) ledger.unknown.insert(ledger.unknown.begin(), "row.tensors");
 }
 
 }  // namespace whyoom

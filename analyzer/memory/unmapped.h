@@ -1,4 +1,4 @@
-// Sleep modes, such as vLLM's, unmap the memory beneath a pool's segments and leave the pool's books as they were.
+// A server's sleep mode unmaps the memory beneath a pool's segments and leaves the pool's books as they were.
 #pragma once
 
 #include "analyzer/store/replay.h"

@@ -1,4 +1,4 @@
-#include "analyzer/phases/categories.h"
+#include "analyzer/phases/phases.h"
 
 #include <utility>
 
@@ -20,7 +20,7 @@ class Sorter {
  public:
   Sorter(const Lifetimes& lifetimes, const Places& places)
       : lifetimes_(lifetimes), places_(places), live_(lifetimes.places.size()) {
-    for (const Survivor& block : lifetimes.survivors) {
+    for (const AgedBlock& block : lifetimes.blocks) {
       if (!block.main) continue;
       if (block.step + 2 <= lifetimes.steps.current().number) {
         live_[block.place].old += block.bytes;
@@ -63,10 +63,8 @@ class Sorter {
 
   bool is_optimizer_state(uint32_t place, const PlaceLife& life) const {
     if (life.active_steps != 0) return !life.in_loop || life.carried != 0;
-    // In its first update, nothing has been freed yet. PyTorch's update functions make state only for SGD.
-    const std::string_view function = function_at(place);
-    const bool updates = function.starts_with("_multi_tensor_") || function.starts_with("_single_tensor_");
-    return life.passing <= life.live && (!updates || function.ends_with("_sgd"));
+    // In its first update, nothing has been freed yet.
+    return life.passing <= life.live && (places_[place].marks & kUpdates) == 0;
   }
 
   bool has_steps() const { return lifetimes_.steps.current().number != 0; }
@@ -77,16 +75,10 @@ class Sorter {
     return trains && life.saved * 4 < life.passing ? Category::kTemporaries : Category::kActivations;
   }
 
-  std::string_view function_at(uint32_t place) const {
-    const std::vector<PythonCall> calls = python_calls(places_.catalog(), places_[place].site);
-    return calls.empty() ? "" : calls.front().function;
-  }
-
   Category plain(uint32_t place, const PlaceLife& life, const LiveAtPlace& live) const {
     const bool set_up = has_steps() ? life.first_step == 0 && !life.in_loop : life.order < model_began_;
     // An input may have a gradient's size too, so this is for models without a class, and for constructors.
-    if (set_up && live.like_gradients * 2 > life.live &&
-        (model_began_ == UINT64_MAX || function_at(place) == "__init__")) {
+    if (set_up && live.like_gradients * 2 > life.live && (model_began_ == UINT64_MAX || places_[place].constructs)) {
       return Category::kParameters;
     }
     if (is_kept(life, live) || life.rises >= kFewestRises) return Category::kOther;
@@ -115,7 +107,7 @@ Categories find_categories(const Lifetimes& lifetimes, Places& places) {
     const auto known = by_place.find(place);
     categories.by_site[site] = known != by_place.end() ? known->second : by_place[place] = sorter.category_of(place);
   }
-  for (const Survivor& block : lifetimes.survivors) {
+  for (const AgedBlock& block : lifetimes.blocks) {
     if (block.main && categories.of(block.site, block.bytes) == Category::kParameters) {
       categories.parameter_sizes.insert(block.bytes);
     }
@@ -134,7 +126,7 @@ bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const L
 
   std::map<uint64_t, uint64_t> count_by_size;
   uint64_t before_loop = 0;
-  for (const Survivor& block : lifetimes.survivors) {
+  for (const AgedBlock& block : lifetimes.blocks) {
     if (!block.main || block.step != 0) continue;
     ++count_by_size[block.bytes];
     before_loop += block.bytes;
@@ -144,7 +136,7 @@ bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const L
            count_by_size[bytes] * bytes * 10 >= before_loop;
   };
   bool found = false;
-  for (const Survivor& block : lifetimes.survivors) {
+  for (const AgedBlock& block : lifetimes.blocks) {
     if (!block.main || block.step != 0 || !is_weight(block.bytes)) continue;
     found = true;
     if (Role& role = lifetimes.places[block.place].role; role == Role::kPlain) role = Role::kWeights;
@@ -155,7 +147,7 @@ bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const L
     if (std::exchange(life.in_loop, false)) life.role = Role::kModel;
     life.rises = 0;
   }
-  for (Survivor& block : lifetimes.survivors) block.step = 0;
+  for (AgedBlock& block : lifetimes.blocks) block.step = 0;
   lifetimes.steps = {};
   lifetimes.bursts.clear();
   return true;

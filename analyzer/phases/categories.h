@@ -1,14 +1,36 @@
 #pragma once
 
-#include "analyzer/phases/lifetimes.h"
+#include <array>
+#include <cstdint>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analyzer/message.h"
 
 namespace whyoom {
 
-// By the stack that made a block, and by how long the blocks from there lived.
-Categories find_categories(const Lifetimes& lifetimes, Places& places);
+enum class Category : uint8_t { kParameters, kGradients, kOptimizerState, kActivations, kTemporaries, kOther };
+inline constexpr size_t kCategoryCount = 6;
+using CategoryBytes = std::array<uint64_t, kCategoryCount>;
 
-// Without a model class or a backward pass, a loop over layers looks like a loop over steps. It shows in that each
-// turn has a weight of its own. Returns whether that is so; if it is, the loop's places become the model's.
-bool recast_loop_over_layers(Lifetimes& lifetimes, const Census& census, const Loop& loop);
+inline Message category_name(Category category) {
+  constexpr std::array kKeys{"category.parameters",  "category.gradients",   "category.optimizer_state",
+                             "category.activations", "category.temporaries", "category.other"};
+  return kKeys.at(static_cast<size_t>(category));
+}
+
+// Sorts the blocks of a whole run, by the stack that made each and by how long the blocks from there lived.
+struct Categories {
+  std::unordered_map<uint32_t, Category> by_site;
+  std::unordered_set<uint64_t> parameter_sizes;
+
+  // A backward pass makes gradients and its own temporaries at one site. Only the former match a parameter.
+  Category of(uint32_t site, uint64_t requested) const {
+    const auto found = by_site.find(site);
+    if (found == by_site.end()) return Category::kOther;
+    const bool passing = found->second == Category::kGradients && !parameter_sizes.contains(requested);
+    return passing ? Category::kTemporaries : found->second;
+  }
+};
 
 }  // namespace whyoom

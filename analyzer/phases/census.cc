@@ -1,14 +1,19 @@
 #include "analyzer/phases/census.h"
 
+#include <utility>
+
 namespace whyoom {
 
-void Census::count(HeapCensus& heap, uint32_t index) {
+void Census::count(HeapCensus& heap, uint32_t index, const Event& event) {
   if (index >= heap.places.size()) heap.places.resize(index + 1);
   const Place& place = places_[index];
   PlaceCount& seen = heap.places[index];
   const uint64_t now = ++heap.allocations;
-  if (seen.allocations++ == 0) seen.first = now;
+  if (seen.allocations++ == 0) std::tie(seen.first, seen.frees_at_first) = std::pair(now, heap.frees);
   seen.last = now;
+  seen.frees_at_last = heap.frees;
+  if (event.tensor != 0 && !std::exchange(seen.makes_tensors, true)) seen.smallest = UINT64_MAX;
+  if (event.tensor != 0 || !seen.makes_tensors) seen.smallest = std::min(seen.smallest, event.requested);
 
   const bool by_run = place.compiled && runs_ != 0;
   if (by_run ? seen.last_run == runs_ : heap.previous_place == index) return;
@@ -37,6 +42,15 @@ void Census::count(HeapCensus& heap, uint32_t index) {
 const HeapCensus& Census::heap(uint16_t id) const {
   static const HeapCensus unused;
   return id < heaps_.size() ? heaps_[id] : unused;
+}
+
+uint64_t Census::smallest_block(uint16_t id, uint32_t work) const {
+  uint64_t smallest = UINT64_MAX;
+  const std::vector<PlaceCount>& counts = heap(id).places;
+  for (uint32_t place = 0; place < counts.size(); ++place) {
+    if (places_[place].work == work) smallest = std::min(smallest, counts[place].smallest);
+  }
+  return smallest;
 }
 
 uint16_t Census::main_heap(int device) const {

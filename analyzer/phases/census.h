@@ -21,6 +21,10 @@ struct PlaceCount {
   uint64_t allocations = 0;
   uint64_t first = 0;
   uint64_t last = 0;
+  uint64_t smallest = UINT64_MAX;  // of its tensors, if it makes any: a workspace is the same for every batch
+  bool makes_tensors = false;
+  uint64_t frees_at_first = 0;  // on the whole heap
+  uint64_t frees_at_last = 0;
   uint64_t visits = 0;
   uint64_t last_visit = 0;
   uint64_t last_run = 0;
@@ -48,7 +52,7 @@ class Census {
   void add(const Event& event) {
     if (event.heap >= heaps_.size()) heaps_.resize(event.heap + 1);
     if (event.kind == EventKind::ALLOC && !is_baseline(event))
-      count(heaps_[event.heap], places_.find(event.site).place);
+      count(heaps_[event.heap], places_.find(event.site).place, event);
     heaps_[event.heap].frees += event.kind == EventKind::FREE;
   }
   // An import lists the blocks from before its history at time 0, in no meaningful order.
@@ -59,12 +63,14 @@ class Census {
   Places& places() { return places_; }
   const Places& places() const { return places_; }
   const HeapCensus& heap(uint16_t id) const;
+  // Of those that this work has made so far; see Place::work.
+  uint64_t smallest_block(uint16_t heap, uint32_t work) const;
   uint64_t runs() const { return runs_; }
   // Where the job's own work shows: the device's busiest pool, else its busiest heap. 0 if there is none.
   uint16_t main_heap(int device) const;
 
  private:
-  void count(HeapCensus& heap, uint32_t place);
+  void count(HeapCensus& heap, uint32_t place, const Event& event);
 
   Places places_;
   std::vector<HeapCensus> heaps_;

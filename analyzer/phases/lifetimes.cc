@@ -1,10 +1,10 @@
-#include "analyzer/phases/lifetimes.h"
+#include "analyzer/phases/phases.h"
 
 #include <utility>
 
-#include "analyzer/explain/scene.h"
+#include "analyzer/memory/memory_state.h"
 #include "analyzer/phases/loop.h"
-#include "analyzer/store/caveats.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 namespace {
@@ -31,35 +31,37 @@ struct FollowedHeap {
 
 class Follower {
  public:
-  Follower(const Scene& scene, const Loop* loop, Places& places) : loop_(loop), places_(places) {
+  Follower(const Subject& subject, const Loop* loop, Places& places, uint64_t last_allocation)
+      : loop_(loop), places_(places), last_allocation_(last_allocation) {
     if (loop != nullptr) clock_.emplace(*loop);
-    for (const auto& [id, heap] : scene.history.catalog->heaps.all()) {
-      if (id > UINT16_MAX || heap.device() != scene.device.device || heap.memory() == trace::IMPORTED) continue;
+    for (const auto& [id, heap] : subject.store.catalog.heaps.all()) {
+      if (id > UINT16_MAX || heap.device() != subject.memory.device || heap.memory() == trace::IMPORTED) continue;
       if (id >= heaps_.size()) heaps_.resize(id + 1);
       heaps_[id].followed = true;
-      heaps_[id].main = is_main(scene, is_pool(heap));
+      heaps_[id].main = is_main(subject, is_pool(heap));
     }
   }
 
-  uint64_t allocations() const { return result_.allocations; }
+  bool done() const { return result_.allocations == last_allocation_; }
 
-  void begin_run() {
-    if (clock_) clock_->begin_run();
+  void on_note(const trace::Note& note, Position) {
+    if (clock_ && note.has_step()) clock_->begin_run();
   }
 
-  void apply(const Event& event) {
+  void on_event(const Event& event, Position) {
     if (event.heap >= heaps_.size() || !heaps_[event.heap].followed) return;
     if (event.kind == EventKind::ALLOC) allocate(heaps_[event.heap], event);
     if (event.kind == EventKind::FREE) free(heaps_[event.heap], event.address);
   }
 
   // Events may be missing before a checkpoint. Blocks that are new in it count as older than the loop.
-  void load(const Columns& checkpoint) {
+  void on_chunk(const TraceChunk& chunk, Position) {
+    if (!chunk.checkpoint()) return;
     std::vector<WordMap<Born>> earlier(heaps_.size());
     for (size_t id = 0; id < heaps_.size(); ++id) earlier[id].swap(heaps_[id].blocks);
     for (PlaceLife& life : result_.places) catch_up(life).live = 0;
     live_ = 0;
-    checkpoint.for_each([&](const Event& event) {
+    chunk.checkpoint()->for_each([&](const Event& event) {
       if (event.kind != EventKind::ALLOC || event.heap >= heaps_.size() || !heaps_[event.heap].followed) return true;
       const auto known = earlier[event.heap].find(event.address);
       const bool same = known != earlier[event.heap].end() && known->second.site == event.site &&
@@ -82,17 +84,15 @@ class Follower {
     }
     for (size_t id = 0; id < heaps_.size(); ++id) {
       for (const auto& [address, block] : heaps_[id].blocks) {
-        result_.survivors.push_back({address, block.bytes, block.step, block.site, block.tensor, block.place,
-                                     static_cast<uint16_t>(id), heaps_[id].main});
+        result_.blocks.push_back({address, block.bytes, block.step, block.site, block.tensor, block.place,
+                                  static_cast<uint16_t>(id), heaps_[id].main});
         if (block.backward_mark != backward_mark_) result_.places[block.place].saved += block.bytes;
-        // In the middle of a backward pass its temporaries are live too, which is a risk to take only for want of
-        // better.
+        // Prefer a moment outside the backward pass: its temporaries would look like gradients.
         if (places_[block.place].role == Role::kBackward && (!in_backward_ || !has_weights))
           result_.gradient_sizes.insert(block.bytes);
       }
     }
-    std::ranges::sort(result_.survivors, {},
-                      [](const Survivor& block) { return std::pair(block.heap, block.address); });
+    std::ranges::sort(result_.blocks, {}, [](const AgedBlock& block) { return std::pair(block.heap, block.address); });
     result_.saw_backward = backward_mark_ != 0;
     result_.in_last_step = result_.allocations - step_began_;
     return std::move(result_);
@@ -171,6 +171,7 @@ class Follower {
     if (life.order == 0) {
       life.order = ++places_seen_;
       life.first_step = step();
+      life.first_tensor = event.tensor;
     }
     if (event.requested > life.largest_now) {
       life.largest_now = event.requested;
@@ -212,6 +213,7 @@ class Follower {
 
   const Loop* loop_;
   Places& places_;
+  uint64_t last_allocation_;
   std::optional<StepClock> clock_;
   std::vector<FollowedHeap> heaps_;
   Lifetimes result_;
@@ -229,37 +231,14 @@ class Follower {
 
 }  // namespace
 
-bool is_main(const Scene& scene, bool of_pool) {
-  return scene.device.pool ? of_pool : !of_pool && !has_hidden_pool(*scene.history.catalog);
+bool is_main(const Subject& subject, bool of_pool) {
+  return subject.memory.pool ? of_pool : !of_pool && !subject.store.coverage.pool_hidden;
 }
 
-Lifetimes follow_blocks(const Scene& scene, const Loop* loop, Places& places) {
-  const History& history = scene.history;
-  const bool to_loop_end = loop != nullptr && !history.refusals.fatal;
-  const Position stop = to_loop_end ? Position{SIZE_MAX} : scene.moment.position;
-  const uint64_t last_allocation = to_loop_end ? loop->end : UINT64_MAX;
-
-  Follower follower(scene, loop, places);
-  TraceChunk chunk;
-  bool going = true;
-  for (size_t index = 0; going && index <= stop.chunk && index < history.file->chunk_count(); ++index) {
-    history.file->read_chunk(index, chunk);
-    if (chunk.checkpoint()) follower.load(*chunk.checkpoint());
-    const uint64_t most = index == stop.chunk ? stop.events : UINT64_MAX;
-    uint64_t done = 0;
-    auto note = chunk.notes().begin();
-    const auto notes_end = chunk.notes().end();
-    going = chunk.events().for_each([&](const Event& event) {
-      if (done == most || follower.allocations() == last_allocation) return false;
-      for (; note != notes_end && note->position() <= done; ++note) {
-        if (note->has_step()) follower.begin_run();
-      }
-      follower.apply(event);
-      ++done;
-      return true;
-    });
-    if (std::any_of(note, notes_end, [](const trace::Note& rest) { return rest.has_step(); })) follower.begin_run();
-  }
+Lifetimes follow_blocks(const Subject& subject, const Loop* loop, Places& places, bool at_failure) {
+  const bool to_loop_end = loop != nullptr && !at_failure;
+  Follower follower(subject, loop, places, to_loop_end ? loop->end : UINT64_MAX);
+  subject.store.walk(follower, to_loop_end ? TraceStore::kEnd : subject.moment.position);
   return std::move(follower).finish();
 }
 

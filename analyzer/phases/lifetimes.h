@@ -1,13 +1,13 @@
 // The diagnosis's one pass over the events: when blocks were born, and how long those of each place lived.
 #pragma once
 
-#include "analyzer/phases/role.h"
+#include "analyzer/framework.h"
 #include "analyzer/phases/step_log.h"
 
 namespace whyoom {
 
 // A block that is live where the pass ends.
-struct Survivor {
+struct AgedBlock {
   uint64_t address = 0;
   uint64_t bytes = 0;
   uint64_t step = 0;  // of its birth; 0 is before the loop, or before the trace
@@ -15,7 +15,8 @@ struct Survivor {
   uint32_t tensor = 0;
   uint32_t place = 0;
   uint16_t heap = 0;
-  bool main = false;  // see is_main
+  bool main =
+      false;  // one of the job's own tensors: the driver's blocks are not, beside a pool or beneath a hidden one
 };
 
 // The record of one place's main blocks.
@@ -34,6 +35,7 @@ struct PlaceLife {
   uint64_t records = 0;  // steps that beat all earlier ones
   uint32_t tensor_now = 0;
   uint32_t tensor_before = 0;
+  uint32_t first_tensor = 0;
 
   bool met_backward = false;  // a backward pass came after its first allocation
 
@@ -66,7 +68,7 @@ struct Burst {
 struct Lifetimes {
   StepLog steps;
   std::vector<PlaceLife> places;
-  std::vector<Survivor> survivors;
+  std::vector<AgedBlock> blocks;
   std::vector<Burst> bursts;                    // the latest ones
   std::unordered_set<uint64_t> gradient_sizes;  // of blocks that outlived the backward pass that made them
   bool saw_backward = false;
@@ -74,16 +76,5 @@ struct Lifetimes {
   uint64_t before_loop = 0;
   uint64_t in_last_step = 0;
 };
-
-struct Scene;
-struct Loop;
-class Census;
-class Places;
-
-// Whether such blocks are the job's own tensors. The driver's are not, beside a pool or beneath one that is hidden.
-bool is_main(const Scene& scene, bool of_pool);
-
-// Ends at the failure. A job that did not fail is followed to the end of its loop, if it has one.
-Lifetimes follow_blocks(const Scene& scene, const Loop* loop, Places& places);
 
 }  // namespace whyoom

@@ -8,35 +8,25 @@ namespace {
 constexpr uint64_t kFewestTurnsOfOneLine = 4;
 
 // Visits to one place at even distances.
-struct Rhythm {
+struct Period {
   uint32_t place = kNoPlace;
   uint64_t turns = 0;
   uint64_t covered = 0;  // allocations that lie between those visits
 };
 
 // Its commonest distance, unless the place is also visited at shorter ones: those would be taken for steps.
-Rhythm rhythm_of(uint32_t place, const PlaceCount& count) {
-  Rhythm best;
+Period period_of(uint32_t place, const PlaceCount& count) {
+  Period best;
   uint64_t shorter = 0;
   for (size_t width = 0; width < count.gaps.size(); shorter += count.gaps[width++].count) {
-    Rhythm rhythm{place};
+    Period period{place};
     for (size_t near = width; near < std::min(width + 2, count.gaps.size()); ++near) {
-      rhythm.turns += count.gaps[near].count;
-      rhythm.covered += count.gaps[near].length;
+      period.turns += count.gaps[near].count;
+      period.covered += count.gaps[near].length;
     }
-    if (shorter * 2 <= rhythm.turns && rhythm.covered > best.covered) best = rhythm;
+    if (shorter * 2 <= period.turns && period.covered > best.covered) best = period;
   }
   return best;
-}
-
-// Whether `a` stands above `b` in the function where their stacks part.
-bool is_above(const std::vector<PythonCall>& a, const std::vector<PythonCall>& b) {
-  const auto same_function = [](const PythonCall& x, const PythonCall& y) {
-    return x.file == y.file && x.function == y.function;
-  };
-  const auto [in_a, in_b] = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend(),
-                                          [&](auto& x, auto& y) { return x.line == y.line && same_function(x, y); });
-  return in_a != a.rend() && in_b != b.rend() && same_function(*in_a, *in_b) && in_a->line < in_b->line;
 }
 
 class LoopFinder {
@@ -54,7 +44,7 @@ class LoopFinder {
   std::optional<Loop> find() && {
     // An import with no frees may be a mere list of blocks.
     if (!places_.catalog().imports.empty() && heap_.frees == 0) return std::nullopt;
-    if (!find_training() && !find_rhythm() && !find_one_line()) return std::nullopt;
+    if (!find_training() && !find_period() && !find_one_line()) return std::nullopt;
     return std::move(loop_);
   }
 
@@ -63,19 +53,24 @@ class LoopFinder {
     return places_[place].graph_op || places_[place].role == Role::kPlain || places_[place].role == Role::kModel;
   }
 
+  // Without a backward pass, turns are steps only if they run a graph or free memory. Filling a list does neither.
+  bool is_stepping(uint32_t place, uint64_t turns) const {
+    const PlaceCount& count = heap_.places[place];
+    return (places_[place].compiled && census_.runs() != 0) ||
+           (count.frees_at_last - count.frees_at_first) * 2 >= turns;
+  }
+
   // The first seen is the first in the source too, unless the trace begins in the middle of a step.
   template <class IsMember>
   void gather(const IsMember& is_member) {
-    std::vector<PythonCall> highest;
     for (const uint32_t place : seen_) {
       if (!is_member(heap_.places[place])) continue;
       loop_.members[place] = true;
       loop_.end = std::max(loop_.end, heap_.places[place].last);
-      if (!may_open(place)) continue;
-      std::vector<PythonCall> calls = python_calls(places_.catalog(), places_[place].site);
-      if (loop_.opener != kNoPlace && !is_above(calls, highest)) continue;
-      loop_.opener = place;
-      highest = std::move(calls);
+      if (may_open(place) &&
+          (loop_.opener == kNoPlace || is_above(places_.catalog(), places_[place].site, places_[loop_.opener].site))) {
+        loop_.opener = place;
+      }
     }
   }
 
@@ -103,28 +98,28 @@ class LoopFinder {
     return true;
   }
 
-  bool find_rhythm() {
-    std::vector<Rhythm> rhythms;
+  bool find_period() {
+    std::vector<Period> periods;
     uint64_t widest = 0;
     for (const uint32_t place : seen_) {
-      if (!places_[place].graph_op && places_[place].role != Role::kPlain) continue;
+      if (!places_[place].graph_op && (places_[place].role != Role::kPlain || places_[place].constructs)) continue;
       const PlaceCount& count = heap_.places[place];
-      const Rhythm rhythm = rhythm_of(place, count);
-      if (rhythm.turns == 0 || rhythm.covered * 2 < heap_.allocations - count.first) continue;
-      rhythms.push_back(rhythm);
-      widest = std::max(widest, rhythm.covered);
+      const Period period = period_of(place, count);
+      if (period.turns == 0 || period.covered * 2 < heap_.allocations - count.first) continue;
+      periods.push_back(period);
+      widest = std::max(widest, period.covered);
     }
-    std::erase_if(rhythms, [&](const Rhythm& rhythm) { return rhythm.covered * 2 < widest; });
-    if (rhythms.empty()) return false;
+    std::erase_if(periods, [&](const Period& period) { return period.covered * 2 < widest; });
+    if (periods.empty()) return false;
     // Blocks pile up from layer to layer, and go when the step ends.
-    const auto is_layer = [&](const Rhythm& rhythm) {
-      const PlaceCount& count = heap_.places[rhythm.place];
+    const auto is_layer = [&](const Period& period) {
+      const PlaceCount& count = heap_.places[period.place];
       return count.drops != 0 && count.climbs >= 2 * count.drops &&
-             (count.climbs + count.drops) * 10 >= rhythm.turns * 9;
+             (count.climbs + count.drops) * 10 >= period.turns * 9;
     };
-    if (!std::ranges::all_of(rhythms, is_layer)) std::erase_if(rhythms, is_layer);
+    if (!std::ranges::all_of(periods, is_layer)) std::erase_if(periods, is_layer);
 
-    const Rhythm beat = std::ranges::max(rhythms, {}, &Rhythm::turns);
+    const Period beat = std::ranges::max(periods, {}, &Period::turns);
     const PlaceCount& marker = heap_.places[beat.place];
     const uint64_t slack = 2 * beat.covered / beat.turns;
     gather([&](const PlaceCount& count) {
@@ -132,6 +127,7 @@ class LoopFinder {
       return alongside && count.visits > 1 && count.visits + 1 + beat.turns / 10 >= beat.turns;
     });
     loop_.closer = beat.place;
+    loop_.exact = is_stepping(beat.place, beat.turns);
     loop_.turn = loop_.opener == beat.place ? Loop::Turn::kOtherPlace : Loop::Turn::kCloser;
     return true;
   }
@@ -139,15 +135,16 @@ class LoopFinder {
   bool find_one_line() {
     const auto place = std::ranges::find_if(seen_, [&](uint32_t candidate) {
       const PlaceCount& count = heap_.places[candidate];
-      return places_[candidate].role == Role::kPlain && count.visits == 1 && count.last == heap_.allocations &&
-             count.allocations >= kFewestTurnsOfOneLine && !(places_[candidate].compiled && census_.runs() != 0);
+      return places_[candidate].role == Role::kPlain && !places_[candidate].constructs && count.visits == 1 &&
+             count.last == heap_.allocations && count.allocations >= kFewestTurnsOfOneLine &&
+             !(places_[candidate].compiled && census_.runs() != 0);
     });
     if (place == seen_.end()) return false;
     loop_.turn = Loop::Turn::kSameLine;
     loop_.opener = *place;
     loop_.members[*place] = true;
     loop_.end = heap_.allocations;
-    loop_.exact = places_.catalog().imports.empty();
+    loop_.exact = places_.catalog().imports.empty() && is_stepping(*place, heap_.places[*place].allocations / 2);
     return true;
   }
 

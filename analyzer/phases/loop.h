@@ -15,7 +15,7 @@ struct Loop {
   uint32_t closer = kNoPlace;
   uint64_t end = 0;           // its last allocation, counted on the heap
   std::vector<bool> members;  // the places that take part in every step
-  bool exact = true;          // false: one turn may be counted as several
+  bool exact = true;          // false: its turns show growth, but are not steps to count
 
   bool has(uint32_t place) const { return place < members.size() && members[place]; }
 };

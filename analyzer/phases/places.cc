@@ -1,6 +1,7 @@
 #include "analyzer/phases/places.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "analyzer/symbols/python_lines.h"
 
@@ -8,93 +9,21 @@ namespace whyoom {
 namespace {
 
 constexpr int kMostOrigins = 8;
-
-struct Sign {
-  std::string_view file;      // a part of the path
-  std::string_view function;  // empty: any
-  Role role;
-};
-
-// The first that fits a frame counts.
-constexpr Sign kSigns[] = {
-    {"torch/autograd/", "backward", Role::kBackward},
-    {"torch/autograd/", "grad", Role::kBackward},
-    {"torch/autograd/", "_engine_run_backward", Role::kBackward},
-    {"torch/utils/checkpoint.py", "backward", Role::kBackward},
-    {"torch/utils/checkpoint.py", "unpack_hook", Role::kBackward},
-    {"eager/backprop.py", "gradient", Role::kBackward},
-    {"jax/_src/interpreters/ad.py", "backward_pass", Role::kBackward},
-    {"jax/_src/interpreters/ad.py", "backward_pass3", Role::kBackward},
-    {"", "backward", Role::kBackward},
-
-    // Lightning and L-BFGS run the whole step inside the optimizer.
-    {"", "training_step", Role::kPlain},
-    {"", "closure", Role::kPlain},
-    {"torch/optim/", "", Role::kOptimizer},
-    {"/optimizers/", "", Role::kOptimizer},
-    {"/optimizer_v2/", "", Role::kOptimizer},
-    {"/optax/", "", Role::kOptimizer},
-
-    {"torch/nn/", "__init__", Role::kWeights},
-    {"torch/nn/parameter.py", "", Role::kWeights},
-    {"torch/nn/modules/module.py", "_apply", Role::kWeights},
-    {"", "from_pretrained", Role::kWeights},
-    {"keras/", "add_weight", Role::kWeights},
-    {"keras/src/backend/common/variables.py", "__init__", Role::kWeights},
-    {"ops/resource_variable_ops.py", "_init_from_args", Role::kWeights},
-    {"flax/", "init", Role::kWeights},
-    {"flax/", "__init__", Role::kWeights},
-
-    {"torch/nn/modules/module.py", "_call_impl", Role::kModel},
-    {"keras/src/layers/", "__call__", Role::kModel},
-    {"/engine/base_layer", "__call__", Role::kModel},
-    {"flax/", "__call__", Role::kModel},
-    {"jax/_src/api.py", "_vjp", Role::kModel},
-    {"", "forward", Role::kModel},
-};
-
-Role role_of(const PythonCall& call) {
-  const auto* sign = std::ranges::find_if(kSigns, [&](const Sign& candidate) {
-    return (candidate.function.empty() || candidate.function == call.function) &&
-           call.file.find(candidate.file) != std::string_view::npos;
-  });
-  return sign != std::end(kSigns) ? sign->role : Role::kUnknown;
-}
-
-// The innermost sign wins, except that a forward pass repeated for a backward one belongs to that, and an optimizer's
-// variables are not the model's.
-Role role_of(const std::vector<PythonCall>& calls) {
-  Role role = Role::kUnknown;
-  for (const PythonCall& call : calls) {
-    const Role shown = role_of(call);
-    if (shown == Role::kBackward) return shown;
-    const bool makes_slots = role == Role::kWeights && shown == Role::kOptimizer;
-    if (role == Role::kUnknown || makes_slots) role = shown;
-  }
-  return role == Role::kUnknown ? Role::kPlain : role;
-}
-
-// TensorFlow names the ops of a graph by their scopes.
-Role role_of_op(std::string_view op) {
-  const auto has = [&](std::initializer_list<std::string_view> parts) {
-    return std::ranges::any_of(parts, [&](std::string_view part) { return op.find(part) != std::string_view::npos; });
-  };
-  if (has({"Recv"})) return Role::kUnknown;  // a copy from another device, for any purpose
-  if (has({"gradient_tape/", "gradients/"})) return Role::kBackward;
-  if (has({"Adam", "adam", "RMSprop", "rmsprop", "Adagrad", "SGD", "Momentum", "ResourceApply"})) {
-    return Role::kOptimizer;
-  }
-  if (has({"/Initializer/", "/Assign"})) return Role::kWeights;
-  return Role::kModel;
-}
-
-// A call that traces or compiles takes another way through these than the calls after it.
-bool is_dispatch(std::string_view file) {
-  return file.find("/jax/_src/") != std::string_view::npos ||
-         file.find("/tensorflow/python/") != std::string_view::npos;
-}
+constexpr size_t kFramesOfWork = 8;
 
 uint64_t hash_text(uint64_t hash, std::string_view text) { return mix_hash(hash, std::hash<std::string_view>()(text)); }
+
+// The lines at which two stacks part, if they do so within one function.
+std::optional<std::pair<uint32_t, uint32_t>> find_parting(const std::vector<PythonCall>& a,
+                                                          const std::vector<PythonCall>& b) {
+  const auto same_function = [](const PythonCall& x, const PythonCall& y) {
+    return x.file == y.file && x.function == y.function;
+  };
+  const auto [in_a, in_b] = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend(),
+                                          [&](auto& x, auto& y) { return x.line == y.line && same_function(x, y); });
+  if (in_a == a.rend() || in_b == b.rend() || !same_function(*in_a, *in_b)) return std::nullopt;
+  return std::pair(in_a->line, in_b->line);
+}
 
 }  // namespace
 
@@ -127,29 +56,77 @@ PlacedSite Places::add(uint32_t site) {
   return by_site_[site] = known != by_python_stack_.end() ? known->second : by_python_stack_[key] = describe(site);
 }
 
+// The innermost role wins, except that a forward pass repeated for a backward one belongs to that, and an optimizer's
+// variables are not the model's.
+void Places::read_frames(const std::vector<PythonCall>& calls, Place& place) {
+  bool left_framework = false;
+  for (const PythonCall& call : calls) {
+    Meaning shown = packages_.meaning(call.file, call.function);
+    if (&call == &calls.front()) place.marks = shown.marks;
+    if (&call == &calls.back() && (shown.marks & kStartsBackward) != 0) shown.role = Role::kBackward;
+    if (left_framework && (shown.marks & kRunsClosure) != 0) shown.role = Role::kPlain;
+    const Packages::File& file = packages_[call.file];
+    if (file.owner != Owner::kStandard && (file.framework == nullptr || file.framework->allocator == nullptr) &&
+        !std::exchange(left_framework, true)) {
+      place.constructs = call.function == "__init__";
+    }
+    if (shown.role == Role::kModel) {
+      place.caller = 0;
+    } else if (place.caller == 0 && (file.framework == nullptr || file.framework->allocator == nullptr)) {
+      place.caller = hash_text(hash_text(1, call.file), call.function);
+      place.caller_line = call.line;
+    }
+    const bool makes_slots = place.role == Role::kWeights && shown.role == Role::kOptimizer;
+    if (place.role == Role::kUnknown || makes_slots || shown.role == Role::kBackward) place.role = shown.role;
+  }
+  if (place.role == Role::kUnknown) place.role = Role::kPlain;
+}
+
 PlacedSite Places::describe(uint32_t site) {
   const trace::Site& definition = catalog_->sites[site];
   const trace::Label& label = catalog_->labels[definition.label()];
   const std::vector<PythonCall> calls = python_calls(*catalog_, site);
-  Place place{site, role_of(calls), !label.function().empty()};
+  Place place{.site = site, .compiled = !label.function().empty()};
+  read_frames(calls, place);
   const bool in_graph = !label.op().empty() && (definition.python_stack() == 0 || place.compiled);
   if (in_graph && (place.role == Role::kPlain || place.role == Role::kModel)) {
-    place = {site, role_of_op(label.op()), true, true};
-  } else if (label.placeholder() == "no Python stack") {
-    // In a PyTorch snapshot, only the autograd engine's threads have none.
+    const Meaning op = meaning_of_op(label.op());
+    place.role = op.role != Role::kUnknown || (op.marks & kCopiesIn) != 0 ? op.role : Role::kModel;
+    place.compiled = place.graph_op = true;
+  } else if (label.placeholder() == kNoPythonStack) {
+    // In a snapshot, only the autograd engine's threads have none.
     place.role = Role::kBackward;
   } else if (!label.placeholder().empty() || (calls.empty() && definition.native_stack() == 0)) {
     place.role = Role::kUnknown;
   }
-
   uint64_t lines = hash_text(hash_text(calls.empty() ? site : 0, label.op()), label.function());
+  uint64_t work = lines;
   lines = mix_hash(mix_hash(lines, definition.origin() != 0 ? 1 : 0), static_cast<uint64_t>(place.role));
+  size_t frames = 0;
+  size_t users = 0;
   for (const PythonCall& call : calls) {
-    if (!is_dispatch(call.file)) lines = mix_hash(hash_text(lines, call.file), call.line);
+    if ((packages_.meaning(call.file, call.function).marks & kDispatches) != 0) continue;
+    lines = mix_hash(hash_text(lines, call.file), call.line);
+    // The work is the user's own line and what it calls, in whichever function called that line's.
+    if (++frames > kFramesOfWork || users == 2) continue;
+    if (users == 0) work = mix_hash(hash_text(work, call.file), call.line);
+    if (packages_[call.file].owner == Owner::kUser && ++users == 2) work = hash_text(work, call.function);
   }
+  place.work = works_.try_emplace(work, works_.size()).first->second;
   const auto [entry, is_new] = by_lines_.try_emplace(lines, places_.size());
   if (is_new) places_.push_back(place);
   return {entry->second, calls.empty() ? 0 : calls.front().offset};
+}
+
+bool part_in_one_function(const Catalog& catalog, uint32_t site, uint32_t other) {
+  const std::vector<PythonCall> a = python_calls(catalog, site);
+  const std::vector<PythonCall> b = python_calls(catalog, other);
+  return a.empty() || b.empty() || find_parting(a, b);
+}
+
+bool is_above(const Catalog& catalog, uint32_t site, uint32_t other) {
+  const auto lines = find_parting(python_calls(catalog, site), python_calls(catalog, other));
+  return lines && lines->first < lines->second;
 }
 
 }  // namespace whyoom

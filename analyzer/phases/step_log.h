@@ -1,10 +1,18 @@
 #pragma once
 
 #include <algorithm>
-
-#include "analyzer/explain/diagnosis.h"
+#include <cstdint>
+#include <vector>
 
 namespace whyoom {
+
+// One turn of the job's main loop. In a long run, one entry stands for all steps up to the next entry.
+struct Step {
+  uint64_t number = 0;  // from 1
+  uint64_t time = 0;    // of its first allocation
+  uint64_t floor = 0;   // the least and the most that live blocks had asked for
+  uint64_t peak = 0;
+};
 
 // Each step's floor and peak. Past `kMostEntries`, neighbours are merged, so a long run takes no more memory.
 class StepLog {

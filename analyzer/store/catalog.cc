@@ -52,6 +52,9 @@ bool Catalog::add(const trace::Note& note) {
     case Note::kSite:
       sites.add(note.site());
       return true;
+    case Note::kInstalled:
+      installed.insert(note.installed().path());
+      return true;
     case Note::kSymbols:
       symbols.push_back(note.symbols());
       return true;
@@ -61,6 +64,18 @@ bool Catalog::add(const trace::Note& note) {
     default:
       return false;
   }
+}
+
+std::optional<std::string> variable_of(const trace::Process& process, std::string_view name) {
+  for (const std::string& entry : process.environment()) {
+    if (entry.starts_with(name) && entry[name.size()] == '=') return entry.substr(name.size() + 1);
+  }
+  return std::nullopt;
+}
+
+const trace::Device& Catalog::card(int ordinal) const {
+  const auto found = devices.find(ordinal);
+  return found != devices.end() ? found->second : trace::Device::default_instance();
 }
 
 std::optional<Shape> Catalog::shape(uint32_t tensor) const {

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
-#include "analyzer/report.h"
+#include "analyzer/symbols/frame.h"
 #include "trace_format/trace.pb.h"
 
 namespace whyoom {
@@ -41,17 +42,26 @@ struct Catalog {
   Definitions<trace::Site> sites;
   std::vector<trace::Import> imports;  // empty for a recording
   std::vector<trace::Symbols> symbols;
+  std::set<std::string> installed;  // packages outside site-packages
   std::map<std::pair<std::string, uint32_t>, std::string> source_lines;
 
   // Returns false for a note that defines nothing.
   bool add(const trace::Note& note);
+  // An empty message if it is not described.
+  const trace::Device& card(int ordinal) const;
   std::optional<Shape> shape(uint32_t tensor) const;
 };
 
+// One of those that the recorder keeps of the environment.
+std::optional<std::string> variable_of(const trace::Process& process, std::string_view name);
+
 // A framework's pool. With the cudaMallocAsync backend one heap is both that and a driver heap.
 inline bool is_pool(const trace::Heap& heap) { return !heap.framework().empty(); }
-// TensorFlow and JAX share one allocator.
-inline bool uses_bfc(std::string_view framework) { return framework == "tensorflow" || framework == "jax"; }
+inline bool takes_capacity(const trace::Heap& heap) {
+  return heap.memory() != trace::MANAGED && heap.memory() != trace::IMPORTED;
+}
+// Of a CUDA graph, or of a pool that the job made.
+inline bool is_private(const trace::Lane& lane) { return lane.pool_high() != 0 || lane.pool_low() != 0; }
 inline bool is_driver(const trace::Heap& heap) { return !is_pool(heap) || heap.memory() == trace::STREAM_ORDERED; }
 
 }  // namespace whyoom

@@ -1,13 +1,13 @@
 #include "analyzer/store/inputs.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 #include <set>
 
 #include <span>
 #include "analyzer/parallel.h"
+#include "analyzer/store/launches.h"
 #include "analyzer/store/run_marker.h"
 #include "analyzer/units.h"
 #include "trace_format/chunk_writer.h"
@@ -18,29 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct TraceEntry {
-  fs::path path;
-  trace::Process process;
-  uint64_t first_unix_us = 0;
-  uint64_t last_unix_us = 0;
-};
-
 uint64_t modified_unix_us(const fs::path& path) {
   using namespace std::chrono;
   return duration_cast<microseconds>(file_clock::to_sys(fs::last_write_time(path)).time_since_epoch()).count();
-}
-
-uint64_t since(const trace::Process& process) { return std::max(process.launch_unix_us(), process.attach_unix_us()); }
-
-// Without a launcher's id, a run is processes that were alive together and are related, or on different hosts.
-bool same_run(const TraceEntry& a, const TraceEntry& b) {
-  const trace::Process& p = a.process;
-  const trace::Process& q = b.process;
-  if (p.host() == q.host() && p.pid() == q.pid() && p.attach_unix_us() != q.attach_unix_us()) return false;
-  if (!p.run_id().empty() && p.run_id() == q.run_id()) return true;
-  const bool overlap = since(p) <= b.last_unix_us && since(q) <= a.last_unix_us;
-  if (p.host() != q.host() || p.run_id() != q.run_id()) return overlap && p.rank() != q.rank();
-  return overlap && (p.parent_pid() == q.parent_pid() || p.parent_pid() == q.pid() || p.pid() == q.parent_pid());
 }
 
 // File times do not survive a copy, so the trace's own last time is used.
@@ -58,49 +38,38 @@ uint64_t last_unix_us(const TraceFile& file) {
   return file.process().start_unix_us() + last;
 }
 
-TraceEntry describe(const fs::path& path) {
+Lifespan describe(const fs::path& path) {
   try {
     const TraceFile file(path);
-    if (file.chunk_count() != 0)
-      return {path, file.process(), std::max(file.process().start_unix_us(), since(file.process())),
-              last_unix_us(file)};
+    if (file.chunk_count() != 0) return {file.process(), last_unix_us(file)};
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): reported if the trace turns out to be wanted
   }
-  return {path, {}, modified_unix_us(path), modified_unix_us(path)};
+  Lifespan unread{{}, modified_unix_us(path)};
+  unread.process.set_launch_unix_us(unread.last_unix_us);
+  return unread;
 }
 
-void check_is_newest(const fs::path& folder, std::span<const TraceEntry> run) {
+std::vector<fs::path> newest_run(const fs::path& folder, std::vector<Message>& notes) {
+  std::vector<fs::path> paths = list_traces(folder);
+  if (paths.empty()) throw AnalysisError({"error.no_traces", folder.native(), kTraceSuffix});
+  std::vector<Lifespan> spans(paths.size());
+  for_each_in_parallel(paths.size(), [&](size_t index) { spans[index] = describe(paths[index]); });
+  std::ranges::stable_sort(std::views::zip(spans, paths), std::greater(), [](const auto& entry) {
+    const Lifespan& span = std::get<0>(entry);
+    return std::max(span.process.start_unix_us(), span.since());
+  });
+
   const std::optional<RunMarker> marker = read_run_marker(folder);
-  if (!marker || std::ranges::any_of(run, [&](const TraceEntry& trace) {
-        return trace.process.run_id() == marker->run_id || trace.last_unix_us >= marker->start_unix_us;
-      })) {
-    return;
-  }
-  throw NothingRecorded(
-      fmt::format("{}: the newest run has recorded nothing. To read an older one, name its trace, such as {}",
-                  folder.string(), run.front().path.string()));
-}
-
-std::vector<fs::path> newest_run(const fs::path& folder, std::vector<std::string>& notes) {
-  const std::vector<fs::path> paths = list_traces(folder);
-  std::vector<TraceEntry> traces(paths.size());
-  for_each_in_parallel(paths.size(), [&](size_t index) { traces[index] = describe(paths[index]); });
-  if (traces.empty()) throw InputError(fmt::format("{}: the folder holds no {} file", folder.string(), kTraceSuffix));
-  std::ranges::stable_sort(traces, std::greater(), &TraceEntry::first_unix_us);
-
-  // Grows the run from the newest trace, since ranks need not all overlap each other.
-  auto run_end = traces.begin() + 1;
-  for (auto member = traces.begin(); member != run_end; ++member) {
-    run_end =
-        std::stable_partition(run_end, traces.end(), [&](const TraceEntry& other) { return same_run(*member, other); });
-  }
-  check_is_newest(folder, {traces.begin(), run_end});
+  bool is_newest = !marker;
   std::vector<fs::path> run;
-  for (auto member = traces.begin(); member != run_end; ++member) run.push_back(member->path);
+  for (const size_t index : find_run(spans)) {
+    run.push_back(paths[index]);
+    is_newest = is_newest || spans[index].process.run_id() == marker->run_id ||
+                spans[index].last_unix_us >= marker->start_unix_us;
+  }
+  if (!is_newest) throw NothingRecorded({"error.nothing_recorded", folder.native(), run.front().native()});
   std::ranges::sort(run);
-  const size_t left_out = traces.size() - run.size();
-  notes.push_back(fmt::format("Read the newest run in {}: {}{}.", folder.string(), format_count(run.size(), "process"),
-                              left_out == 0 ? "" : ", leaving out " + format_count(left_out, "older trace")));
+  notes.emplace_back("note.newest_run", folder.native(), run.size(), nonzero(paths.size() - run.size()));
   return run;
 }
 
@@ -112,17 +81,19 @@ std::vector<fs::path> list_traces(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     if (entry.path().extension() == kTraceSuffix && entry.is_regular_file()) traces.push_back(entry.path());
   }
-  if (error) throw InputError(fmt::format("{}: {}", folder.string(), error.message()));
+  if (error) throw AnalysisError({"error.in_file", folder.native(), error.message()});
   std::ranges::sort(traces);
   return traces;
 }
 
-std::vector<fs::path> expand_inputs(const std::vector<fs::path>& inputs, std::vector<std::string>& notes) {
+std::vector<fs::path> expand_inputs(const std::vector<fs::path>& inputs, std::vector<Message>& notes) {
   std::vector<fs::path> traces;
   std::set<fs::path> seen;
   for (const fs::path& input : inputs) {
     std::error_code ignored;
-    for (const fs::path& path : fs::is_directory(input, ignored) ? newest_run(input, notes) : std::vector{input}) {
+    std::vector<fs::path> paths(1, input);
+    if (fs::is_directory(input, ignored)) paths = newest_run(input, notes);
+    for (const fs::path& path : paths) {
       // A pipe has no canonical name.
       const fs::path canonical = fs::canonical(path, ignored);
       if (seen.insert(canonical.empty() ? path : canonical).second) traces.push_back(path);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "analyzer/analyze.h"
-#include "analyzer/store/history.h"
+#include "analyzer/report.h"
+#include "analyzer/store/trace_store.h"
 #include "importers/open.h"
 
 namespace whyoom {
@@ -11,19 +11,17 @@ struct Member {
   importers::TraceOpener open;
 };
 
-// The processes of a run. Only one keeps its history, so memory does not grow with their number.
+// The processes of a run. Only one keeps its trace open, so memory does not grow with their number.
 struct Run {
   std::vector<Member> members;  // by rank
   size_t chosen = 0;
-  History history;
+  std::unique_ptr<TraceStore> store;
+  bool numbered = false;  // their launcher gave no ranks, so those are the order in which they started
 };
 
-ProcessSummary summarise(const History& history);
+ProcessSummary summarise(const TraceStore& store);
 
-// Chooses the process that failed first, else the one with the highest peak.
-Run read_run(std::vector<importers::TraceOpener> traces, const ReportOptions& options);
-
-// The usage whose peak stands for a device: managed memory only where there is nothing else.
-const Usage& peak_usage(const DeviceUsage& usage);
+// Chooses, among those of `rank`, the process that failed first, else the one with the highest peak.
+Run read_run(std::vector<importers::TraceOpener> traces, std::optional<uint32_t> rank, std::optional<uint64_t> time);
 
 }  // namespace whyoom

@@ -27,7 +27,7 @@ Usage& DeviceUsage::layer(Layer layer) { return *layers_of(*this).at(static_cast
 
 Replay::Account& Replay::open_account(uint16_t heap) {
   const trace::Heap& definition = catalog_->heaps[heap];
-  if (heap == 0 || definition.id() != heap) throw InputError("damaged: an event names a heap that is not defined");
+  if (heap == 0 || definition.id() != heap) throw AnalysisError("error.undefined_heap");
   DeviceUsage& device = devices_[definition.device()];
   const HeapAccount opened(static_cast<Memory>(definition.memory()), is_pool(definition));
   if (heap >= accounts_.size()) accounts_.resize(heap + 1);
@@ -124,26 +124,6 @@ const DeviceUsage& Replay::device(int ordinal) const {
   static const DeviceUsage unused;
   const auto found = devices_.find(ordinal);
   return found != devices_.end() ? found->second : unused;
-}
-
-Replay replay_to(const TraceFile& file, const Catalog& catalog, const std::vector<size_t>& checkpoints,
-                 Position position) {
-  const auto later = std::ranges::upper_bound(checkpoints, position.chunk);
-  Replay replay(catalog);
-  TraceChunk chunk;
-  Position at{later == checkpoints.begin() ? 0 : *(later - 1), 0};
-  for (; at.chunk <= position.chunk && at.chunk < file.chunk_count(); at = {at.chunk + 1, 0}) {
-    file.read_chunk(at.chunk, chunk);
-    if (chunk.checkpoint()) replay.load_checkpoint(*chunk.checkpoint(), at);
-    chunk.events().for_each([&](const Event& event) {
-      if (at == position) return false;
-      ++at.events;
-      replay.apply(event, at);
-      return true;
-    });
-  }
-  replay.measure_unbacked();
-  return replay;
 }
 
 }  // namespace whyoom

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "analyzer/memory/figures.h"
 #include "analyzer/store/catalog.h"
 #include "trace_format/heap_account.h"
 #include "trace_format/reader.h"
@@ -40,6 +41,8 @@ struct DeviceUsage {
 
   Usage& layer(Layer layer);
   const Usage& main() const { return pool.seen ? pool : driver; }
+  // The one whose peak stands for the device: managed memory only where there is nothing else.
+  const Usage& fullest() const { return main().peak.requested != 0 ? main() : managed; }
   // What the recorded calls have taken from the card.
   uint64_t tracked() const {
     return tracked_bytes(pool.current.reserved, driver.current.reserved, unbacked, can_unmap);
@@ -100,9 +103,5 @@ class Replay {
   bool backing_changed_ = false;
   WordMap<bool> baseline_sites_;
 };
-
-// Replays from the last of `checkpoints` before `position`.
-Replay replay_to(const TraceFile& file, const Catalog& catalog, const std::vector<size_t>& checkpoints,
-                 Position position);
 
 }  // namespace whyoom

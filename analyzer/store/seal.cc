@@ -6,17 +6,19 @@
 
 namespace whyoom {
 
-void seal_trace(const std::filesystem::path& path, const std::optional<JobExit>& exit) {
+bool seal_trace(const std::filesystem::path& path, const std::optional<JobExit>& exit) {
   const std::optional<Descriptor> lock = lock_trace(path, true);
   const TraceFile file(path);
   Catalog catalog;
   bool wrote_own_exit = false;
+  bool was_refused = false;
   TraceChunk chunk;
   for (size_t index = 0; index < file.chunk_count(); ++index) {
     file.read_chunk(index, chunk);
     for (const trace::Note& note : chunk.notes()) {
       catalog.add(note);
       wrote_own_exit |= note.has_exit();
+      was_refused |= note.has_refusal() && !note.refusal().inside_pool() && !note.refusal().harmless();
     }
   }
 
@@ -30,6 +32,7 @@ void seal_trace(const std::filesystem::path& path, const std::optional<JobExit>&
   }
   for (const trace::Note& note : Stacks(catalog).export_names()) notes.push_back(note.SerializeAsString());
   file.seal(notes);
+  return was_refused;
 }
 
 }  // namespace whyoom

@@ -57,7 +57,7 @@ std::string debug_file_path(const std::string& build_id) {
   return path + ".debug";
 }
 
-// One pass over the tables for all offsets: libdwfl searches them anew for each, and PyTorch's hold a million symbols.
+// One pass over the tables for all offsets: libdwfl searches them anew for each, and they may hold a million symbols.
 void name_functions(Elf* elf, NamedOffsets& frames) {
   std::vector<uint64_t> offsets;
   for (const auto& [offset, unused] : frames) offsets.push_back(offset);
@@ -159,7 +159,7 @@ ModuleNames name_offsets(const trace::Module& module, const std::set<uint64_t>& 
   const ElfFile& source = debug_file.is(module) ? debug_file : file;
   ModuleNames names;
   if (!source.is(module)) {
-    names.problem = file.get() == nullptr ? "is not on this machine" : "has changed since the job ran";
+    names.problem = {file.get() == nullptr ? "note.module.missing" : "note.module.changed", module.path()};
     return names;
   }
   for (const uint64_t offset : offsets) names.frames[offset].emplace_back();

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/report.h"
+#include "analyzer/message.h"
 #include "trace_format/trace.pb.h"
 
 namespace whyoom {
@@ -15,7 +15,7 @@ using NamedOffsets = std::map<uint64_t, std::vector<Frame>>;
 
 struct ModuleNames {
   NamedOffsets frames;
-  std::string problem;  // why there are none: the file is gone, or is not the one that ran
+  Message problem;  // why there are none: the file is gone, or is not the one that ran
 };
 
 // Names return addresses from the module's file, or from its separate debug file. Nothing is fetched.

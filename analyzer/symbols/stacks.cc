@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "analyzer/symbols/function_name.h"
-#include "analyzer/symbols/operations.h"
-#include "analyzer/symbols/ownership.h"
+#include "analyzer/symbols/packages.h"
 #include "analyzer/symbols/python_lines.h"
 
 namespace whyoom {
@@ -21,6 +21,15 @@ bool is_evaluation_loop(const std::vector<Frame>& frames) {
 bool is_plumbing(const Frame& frame) {
   const Library* library = frame.is_python() ? nullptr : find_library(frame.module);
   return library != nullptr && library->name.empty();
+}
+
+// The CUDA runtime may be linked into any module.
+bool is_runtime_function(std::string_view function) {
+  constexpr std::string_view kPrefixes[] = {
+      "cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaHostRegister",   "cudaHostUnregister",
+      "cudaGraph",  "cudaIpc",  "cudaMemPool",   "cudaExternalMemory", "cudaSetDevice",
+      "cudaDevice", "cudart::", "__cudart",      "libcudart_static"};
+  return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return function.starts_with(prefix); });
 }
 
 // A static runtime has private frames inside its public one.
@@ -65,10 +74,9 @@ std::string library_of(const std::vector<Frame>& stack) {
     if (is_plumbing(frame)) continue;
     const Library* library = frame.is_python() ? nullptr : find_library(frame.module);
     if (library != nullptr) return std::string(library->name);
-    const std::string& path = frame.is_python() ? frame.file : frame.module;
-    return path.substr(path.rfind('/') + 1);
+    return base_name(frame.is_python() ? frame.file : frame.module);
   }
-  return "unknown code";
+  return kUnknownLibrary;
 }
 
 }  // namespace
@@ -85,7 +93,14 @@ HolderKey holder_key(const Attribution& where) {
   return {line_key(where), where.op_is_named ? where.op : where.frames.empty() ? where.autograd_node : ""};
 }
 
-Stacks::Stacks(const Catalog& catalog) : catalog_(catalog), sources_(catalog) {
+HolderKey portable_key(const Attribution& where) {
+  HolderKey key = holder_key(where);
+  key.first.first = base_name(key.first.first);
+  return key;
+}
+
+Stacks::Stacks(const Catalog& catalog)
+    : catalog_(catalog), sources_(catalog), packages_(catalog, catalog.imports.empty()) {
   for (const trace::Symbols& symbols : catalog.symbols) {
     NamedOffsets stored;
     const int rows =
@@ -124,7 +139,7 @@ void Stacks::prepare(std::span<const uint32_t> sites) {
     const trace::Module& module = catalog_.modules[id];
     ModuleNames found = name_offsets(module, offsets, !module.interpreter() && find_library(module.path()) == nullptr);
     names_[id].merge(found.frames);
-    if (!found.problem.empty()) unreadable_[id] = found.problem;
+    if (found.problem) unreadable_[id] = found.problem;
   }
 }
 
@@ -134,7 +149,7 @@ std::vector<Frame> Stacks::native_frames(uint32_t module, uint64_t offset) {
   std::vector<Frame> frames = named != names.end() ? named->second : std::vector<Frame>(1);
   const std::string& path = catalog_.modules[module].path();
   for (Frame& frame : frames) {
-    frame.module = path.empty() ? "[generated code]" : path;
+    frame.module = path.empty() ? kGeneratedModule : path;
     frame.offset = offset;
   }
   return frames;
@@ -178,18 +193,12 @@ void Stacks::append_merged(const trace::Site& site, std::vector<Frame>& frames) 
   for (; next != python.end(); ++next) frames.push_back(next->frame);
 }
 
-bool Stacks::in_framework(const Frame& frame) const {
-  return std::ranges::any_of(catalog_.frameworks, [&](const trace::Framework& framework) {
-    return !framework.directory().empty() && frame.file.starts_with(framework.directory() + "/");
-  });
+bool Stacks::is_users(const Frame& frame) {
+  if (frame.is_python()) return packages_[frame.file].owner == Owner::kUser;
+  return frame.module != kUnknownModule && find_library(frame.module) == nullptr && !is_foreign_file(frame.file);
 }
 
-bool Stacks::is_users(const Frame& frame) const {
-  if (frame.is_python()) return !is_installed_python(frame.file) && !in_framework(frame);
-  return frame.module != kUnknownModule && find_library(frame.module) == nullptr && !is_system_source(frame.file);
-}
-
-std::vector<Frame> Stacks::users_frames(const std::vector<Frame>& stack) const {
+std::vector<Frame> Stacks::users_frames(const std::vector<Frame>& stack) {
   std::vector<Frame> frames;
   std::ranges::copy_if(stack, std::back_inserter(frames), &Frame::is_python);
   if (frames.empty()) std::ranges::copy(outside_runtime(stack), std::back_inserter(frames));
@@ -198,7 +207,7 @@ std::vector<Frame> Stacks::users_frames(const std::vector<Frame>& stack) const {
   // A job that is itself an installed package still has a line outside the framework.
   if (first == frames.end()) {
     first = std::ranges::find_if(frames, [&](const Frame& frame) {
-      return frame.is_python() ? !in_framework(frame) && !is_standard_python(frame.file) : !is_plumbing(frame);
+      return frame.is_python() ? packages_[frame.file].owner == Owner::kPackage : !is_plumbing(frame);
     });
   }
   if (first != frames.end()) frames.erase(frames.begin(), first);
@@ -218,8 +227,9 @@ const Attribution& Stacks::operator[](uint32_t site) {
   if (where.placeholder.empty() || std::ranges::any_of(where.stack, &Frame::is_python))
     where.frames = users_frames(where.stack);
   where.op_is_named = !where.op.empty();
-  if (!where.op_is_named) where.op = find_op(where.stack);
-  where.autograd_node = find_autograd_node(where.stack);
+  for (const Framework* framework : known_frameworks()) {
+    if (framework->read_op != nullptr) framework->read_op(where);
+  }
   where.library = library_of(where.stack);
   return resolved_[site] = std::move(where);
 }
@@ -238,6 +248,29 @@ std::optional<Frame> Stacks::line_with_source(uint32_t site) {
   Frame line = frames.front();
   line.source = sources_.line(line);
   return line;
+}
+
+uint32_t Stacks::marks(uint32_t site) {
+  const auto [entry, is_new] = marks_.try_emplace(site);
+  if (is_new) entry->second = packages_.marks((*this)[site]);
+  return entry->second;
+}
+
+const Stacks::JobCode& Stacks::job_code() {
+  if (job_code_) return *job_code_;
+  JobCode code;
+  std::set<const Framework*> seen;
+  const auto add = [&](std::string_view file, std::string_view function) {
+    code.marks |= packages_.meaning(file, function).marks;
+    seen.insert(packages_[file].framework);
+  };
+  for (const auto& [id, function] : catalog_.python_code.all()) add(function.file(), function.name());
+  for (const auto& [id, stack] : catalog_.named_stacks.all()) {
+    for (const auto& [file, function] : std::views::zip(stack.file(), stack.function())) add(file, function);
+  }
+  std::ranges::copy_if(known_frameworks(), std::back_inserter(code.frameworks),
+                       [&](auto* one) { return seen.contains(one); });
+  return job_code_.emplace(std::move(code));
 }
 
 std::vector<trace::Note> Stacks::export_names() {
@@ -274,20 +307,14 @@ std::vector<trace::Note> Stacks::export_names() {
     }
     resolved_.erase(id);
   }
+  for (const std::string& path : packages_.found_on_disk()) notes.emplace_back().mutable_installed()->set_path(path);
   return notes;
 }
 
-std::vector<std::string> Stacks::problems() const {
+std::vector<Message> Stacks::problems() const {
   constexpr size_t kListed = 3;
-  std::vector<std::string> notes;
-  for (const auto& [module, problem] : unreadable_) {
-    if (notes.size() == kListed) {
-      notes.push_back(fmt::format("Nor have those of {} more files. `whyoom run` stores names in the trace.",
-                                  unreadable_.size() - kListed));
-      break;
-    }
-    notes.push_back(fmt::format("{} {}, so its frames have no names.", catalog_.modules[module].path(), problem));
-  }
+  std::vector<Message> notes(std::from_range, unreadable_ | std::views::values | std::views::take(kListed));
+  if (unreadable_.size() > kListed) notes.emplace_back("note.module.more", unreadable_.size() - kListed);
   return notes;
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "analyzer/symbols/elf_symbols.h"
+#include "analyzer/symbols/packages.h"
 #include "analyzer/symbols/sources.h"
 
 namespace whyoom {
@@ -19,6 +20,9 @@ LineKey line_key(const Attribution& where);
 using HolderKey = std::pair<LineKey, std::string>;
 HolderKey holder_key(const Attribution& where);
 
+// The same without the folder, because each host may have its own copy of the code.
+HolderKey portable_key(const Attribution& where);
+
 class Stacks {
  public:
   explicit Stacks(const Catalog& catalog);
@@ -28,10 +32,18 @@ class Stacks {
   const Attribution& operator[](uint32_t site);
   Attribution with_source(uint32_t site);
   std::optional<Frame> line_with_source(uint32_t site);
+  // What known packages' frames and ops show of a site.
+  uint32_t marks(uint32_t site);
+  // Of all the code that has allocated.
+  struct JobCode {
+    uint32_t marks = 0;
+    std::vector<const Framework*> frameworks;  // in the order of known_frameworks()
+  };
+  const JobCode& job_code();
 
   // Notes that let the trace be read where its files are not.
   std::vector<trace::Note> export_names();
-  std::vector<std::string> problems() const;
+  std::vector<Message> problems() const;
 
  private:
   struct PythonFrame {
@@ -43,14 +55,16 @@ class Stacks {
   std::vector<Frame> native_frames(uint32_t module, uint64_t offset);
   std::vector<PythonFrame> python_frames(uint32_t stack) const;
   void append_merged(const trace::Site& site, std::vector<Frame>& frames);
-  std::vector<Frame> users_frames(const std::vector<Frame>& stack) const;
-  bool is_users(const Frame& frame) const;
-  bool in_framework(const Frame& frame) const;
+  std::vector<Frame> users_frames(const std::vector<Frame>& stack);
+  bool is_users(const Frame& frame);
 
   const Catalog& catalog_;
   Sources sources_;
+  Packages packages_;
   std::map<uint32_t, NamedOffsets> names_;  // by module
-  std::map<uint32_t, std::string> unreadable_;
+  std::map<uint32_t, Message> unreadable_;
+  std::unordered_map<uint32_t, uint32_t> marks_;
+  std::optional<JobCode> job_code_;
   std::unordered_map<uint32_t, Attribution> resolved_;
 };
 

@@ -5,7 +5,7 @@
 namespace whyoom {
 
 UsageLayer main_layer(const DeviceUsage& whole_run) {
-  const Usage* usage = &peak_usage(whole_run);
+  const Usage* usage = &whole_run.fullest();
   if (usage == &whole_run.pool) return &DeviceUsage::pool;
   return usage->peak.requested != 0 && usage == &whole_run.managed ? &DeviceUsage::managed : &DeviceUsage::driver;
 }
@@ -18,11 +18,11 @@ bool in_layer(const trace::Heap& heap, UsageLayer layer) {
 
 void prepare_all_sites(Investigation& source) {
   std::vector<uint32_t> sites;
-  for (const auto& [id, site] : source.history.catalog->sites.all()) sites.push_back(id);
-  source.stacks->prepare(sites);
+  for (const auto& [id, site] : source.store->catalog.sites.all()) sites.push_back(id);
+  source.store->stacks().prepare(sites);
 }
 
-Lines::Lines(Investigation& source) : stacks_(*source.stacks) { prepare_all_sites(source); }
+Lines::Lines(Investigation& source) : stacks_(source.store->stacks()) { prepare_all_sites(source); }
 
 uint32_t Lines::of(const Attribution& where) {
   const auto [entry, is_new] = by_key_.try_emplace(holder_key(where), sites_.size());

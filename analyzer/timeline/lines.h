@@ -1,7 +1,7 @@
 // Follows how much each holder has live, event by event.
 #pragma once
 
-#include "analyzer/investigation.h"
+#include "analyzer/analyze.h"
 
 namespace whyoom {
 
@@ -38,11 +38,8 @@ class Lines {
 template <class Change>
 void for_each_held_change(const Replay& state, const Event& event, const Change& change) {
   if (event.kind != EventKind::ALLOC && has_details(event.kind)) return;
-  if (const std::vector<HeapState>& heaps = state.table().heaps(); event.heap < heaps.size()) {
-    const WordMap<Block>& blocks = heaps[event.heap].blocks();
-    const auto old = blocks.find(event.address);
-    if (old != blocks.end() && !old->second.waiting) change(old->second, -static_cast<int64_t>(old->second.requested));
-  }
+  const Block* old = state.table().find(event.heap, event.address);
+  if (old != nullptr && !old->waiting) change(*old, -static_cast<int64_t>(old->requested));
   if (event.kind != EventKind::ALLOC) return;
   change(Block{event.requested, event.size, event.time, 0, event.site, event.tensor, event.lane, event.thread},
          static_cast<int64_t>(event.requested));

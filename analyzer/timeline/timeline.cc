@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/explain/diagnosis.h"
+#include "analyzer/report.h"
 #include "analyzer/store/processes.h"
-#include "analyzer/timeline/survey.h"
-#include "analyzer/timeline/sweep.h"
+#include "analyzer/store/trace_store.h"
+#include "analyzer/timeline/outline.h"
 
 namespace whyoom {
 namespace {
@@ -17,7 +17,7 @@ constexpr size_t kReportedHoldersKept = 3;
 constexpr size_t kBlocksInStills = 4'000'000;
 
 // The lines that get a band, in the order of the bands.
-std::vector<uint32_t> choose_holders(Investigation& source, Lines& lines, SurveyedDevice& device) {
+std::vector<uint32_t> choose_holders(Investigation& source, Lines& lines, DeviceOutline& device) {
   const std::vector<LineUse>& uses = device.lines;
   std::vector<uint32_t> chosen;
   const auto choose = [&](uint32_t line) {
@@ -39,37 +39,37 @@ std::vector<uint32_t> choose_holders(Investigation& source, Lines& lines, Survey
   for (const uint32_t line : stacked) {
     const uint32_t site = lines.some_site(line);
     const size_t rank = std::ranges::find(chosen, line) - chosen.begin();
-    device.timeline.holders.push_back({(*source.stacks)[site].name(), site, rank, {}});
+    device.timeline.holders.push_back({{"input.text", source.store->stacks()[site]}, site, rank, {}});
   }
   return stacked;
 }
 
 // Returns what sorts the device's blocks into these bands, if anything does.
 const Categories* add_categories(const Investigation& source, DeviceTimeline& timeline) {
-  const Diagnosis* diagnosis = source.report.diagnosis.get();
-  if (diagnosis == nullptr || !diagnosis->category_bytes || diagnosis->device != timeline.device) return nullptr;
+  const std::optional<Diagnosis>& diagnosis = source.report.diagnosis;
+  if (!diagnosis || !diagnosis->category_bytes || diagnosis->device != timeline.device) return nullptr;
   using enum Category;
   for (const Category category : {kParameters, kOptimizerState, kOther, kGradients, kActivations, kTemporaries}) {
     const auto rank = static_cast<size_t>(category);
-    timeline.categories.push_back({std::string(kCategoryNames[rank]), 0, rank, {}});
+    timeline.categories.push_back({category_name(category), 0, rank, {}});
   }
   return &diagnosis->categories;
 }
 
-std::vector<Still> list_stills(const Investigation& source, const Survey& found) {
-  const History& history = source.history;
+std::vector<Still> list_stills(const Investigation& source, const Outline& found) {
+  const TraceStore& store = *source.store;
   std::vector<Still> stills;
-  for (const SurveyedDevice& device : found.devices) {
+  for (const DeviceOutline& device : found.devices) {
     const int ordinal = device.timeline.device;
     const auto add = [&](MomentKind kind, const Moment& moment) {
       stills.push_back({ordinal, kind, moment, found.event_at(moment.position)});
     };
-    if (const auto& fatal = history.refusals.fatal) add(MomentKind::kFailure, fatal->moment);
-    if (const auto& survived = history.refusals.largest_survived; survived && survived->device == ordinal)
+    if (const auto& failure = store.refusals.failure; failure && !source.report.recovered)
+      add(MomentKind::kFailure, failure->moment);
+    if (const auto& survived = store.refusals.largest_survived; survived && survived->device == ordinal)
       add(MomentKind::kRefusal, survived->moment);
-    const Usage& usage = peak_usage(history.devices.at(ordinal).usage);
-    if (usage.peak.requested != 0) add(MomentKind::kPeak, {usage.peak_position, usage.peak_time});
-    add(MomentKind::kEnd, history.end);
+    if (const std::optional<Moment>& peak = store.device(ordinal).peak) add(MomentKind::kPeak, *peak);
+    add(MomentKind::kEnd, store.end);
     const bool asked_for = source.report.moment == MomentKind::kTime;
     if (asked_for) add(MomentKind::kTime, source.moment);
     for (const Level& level : device.stills) {
@@ -83,9 +83,9 @@ std::vector<Still> list_stills(const Investigation& source, const Survey& found)
 // The second pass: stops at each level to read the bands, and at each still.
 class Measurer {
  public:
-  Measurer(Investigation& source, const HeapRoles& roles, Lines& lines, Survey& found, const TimelineOptions& options)
-      : source_(source), roles_(roles), lines_(lines), options_(options), replay_(*source.history.catalog) {
-    for (SurveyedDevice& device : found.devices) {
+  Measurer(Investigation& source, const HeapRoles& roles, Lines& lines, Outline& found, const TimelineOptions& options)
+      : source_(source), roles_(roles), lines_(lines), options_(options), replay_(source.store->catalog) {
+    for (DeviceOutline& device : found.devices) {
       for (const Level& level : device.timeline.levels) stops_.emplace_back(level.moment.position, devices_.size());
       devices_.push_back(
           {&device.timeline, choose_holders(source, lines, device), add_categories(source, device.timeline)});
@@ -117,15 +117,13 @@ class Measurer {
     reach(after);
   }
 
-  void on_note(const trace::Note&, Position) {}
-
  private:
   struct Device {
     DeviceTimeline* timeline;
     std::vector<uint32_t> band_lines;
     const Categories* categories;
     std::vector<uint64_t> by_line = {};
-    std::array<uint64_t, kCategoryNames.size()> by_category = {};
+    std::array<uint64_t, kCategoryCount> by_category = {};
   };
 
   void count(Device& device, const Block& block, int64_t bytes) {
@@ -194,19 +192,19 @@ void prepend_coarse(const Thinning& thinned, DeviceTimeline& timeline) {
 }  // namespace
 
 Timeline build_timeline(Investigation& source, const TimelineOptions& options) {
-  const History& history = source.history;
-  const HeapRoles roles(history);
+  const TraceStore& store = *source.store;
+  const HeapRoles roles(store);
   Lines lines(source);
-  Survey found = survey(source, roles, lines, options);
+  Outline found = find_outline(source, roles, lines, options);
   Measurer measurer(source, roles, lines, found, options);
-  sweep(history, measurer);
+  store.walk(measurer);
 
   Timeline timeline;
-  for (SurveyedDevice& device : found.devices) {
-    if (history.thinned) prepend_coarse(*history.thinned, device.timeline);
+  for (DeviceOutline& device : found.devices) {
+    if (store.thinned) prepend_coarse(*store.thinned, device.timeline);
     timeline.devices.push_back(std::move(device.timeline));
   }
-  if (history.thinned) timeline.itemised_since = history.thinned->since.time;
+  if (store.thinned) timeline.itemised_since = store.thinned->since.time;
   return timeline;
 }
 

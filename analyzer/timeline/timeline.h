@@ -3,14 +3,14 @@
 
 #include <functional>
 
-#include "analyzer/investigation.h"
+#include "analyzer/analyze.h"
 #include "analyzer/timeline/downsampler.h"
 
 namespace whyoom {
 
 // One holder's or category's share of `requested`, at each level.
 struct Band {
-  std::string name;
+  Message name;
   uint32_t site = 0;  // one of the holder's
   size_t rank = 0;    // 0 for the one that matters most
   std::vector<uint64_t> bytes;

@@ -7,8 +7,7 @@ uint32_t Lanes::number(uint32_t id) {
   auto [known, added] = by_id_.try_emplace(id);
   if (!added) return known->second;
   const trace::Lane& lane = catalog_.lanes[id];
-  const bool is_private = lane.pool_high() != 0 || lane.pool_low() != 0;
-  const auto next = static_cast<uint32_t>(2 * by_stream_and_pool_.size()) + (is_private ? kPrivateLane : 0);
+  const auto next = static_cast<uint32_t>(2 * by_stream_and_pool_.size()) + (is_private(lane) ? kPrivateLane : 0);
   return known.value() =
              by_stream_and_pool_.try_emplace({lane.stream(), lane.pool_high(), lane.pool_low()}, next).first->second;
 }

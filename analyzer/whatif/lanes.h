@@ -11,7 +11,7 @@ class Lanes {
  public:
   explicit Lanes(const Catalog& catalog) : catalog_(catalog) {}
 
-  // PyTorch's, by the id in the trace.
+  // The caching allocator's, by the id in the trace.
   uint32_t number(uint32_t id);
 
   // BFC's. The trace does not say which end of a partitioned region was asked for, but the address does.

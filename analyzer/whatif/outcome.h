@@ -2,7 +2,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
+
+#include "analyzer/message.h"
 
 namespace whyoom {
 
@@ -15,7 +16,7 @@ struct Outcome {
     bool outside = false;  // the pool left too little for a call that does not use it
   };
 
-  std::string name;
+  Message name;
   std::optional<uint64_t> capacity;  // what the pool could take at the failure, else the peak
   uint64_t peak_reserved = 0;
   uint64_t peak_allocated = 0;
@@ -24,9 +25,12 @@ struct Outcome {
   std::optional<bool> passes_failure;  // none if neither the recording nor the replay fails
   std::optional<uint64_t> spare;       // the largest further request that would be met at that moment
   std::optional<Stop> stop;
-
-  // "gets past this request, with 3 GiB to spare"
-  std::string summary() const;
 };
+
+inline Message summarise(const Outcome& outcome) {
+  if (!outcome.stop) return {outcome.passes_failure ? "outcome.passes" : "outcome.fits", outcome.spare};
+  if (!outcome.stop->earlier) return "outcome.same";
+  return {outcome.stop->outside ? "outcome.crowds" : "outcome.earlier", outcome.stop->time, outcome.stop->bytes};
+}
 
 }  // namespace whyoom

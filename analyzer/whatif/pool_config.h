@@ -1,10 +1,7 @@
-// The settings that decide where a pool puts its blocks, and their spellings.
+// The settings that decide where a pool puts its blocks.
 #pragma once
 
 #include <array>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "analyzer/units.h"
 
@@ -12,10 +9,10 @@ namespace whyoom {
 
 inline constexpr uint64_t kUnlimited = uint64_t{1} << 62;
 
-enum class PoolFamily { kTorch, kBfc };
+enum class PoolFamily { kOther, kCaching, kBfc };
 
-// Where PyTorch's releases differ.
-struct TorchRelease {
+// Where releases of the caching allocator differ.
+struct CachingRelease {
   bool oldest_first = false;             // of equal free blocks, the oldest segment's; else the lowest
   bool one_division_is_exact = false;    // such a request is not even rounded to 512 bytes
   bool private_pools_are_fixed = false;  // their segments are never expandable
@@ -23,18 +20,18 @@ struct TorchRelease {
 };
 
 struct PoolConfig {
-  PoolFamily family = PoolFamily::kTorch;
+  PoolFamily family = PoolFamily::kOther;
   uint64_t card_bytes = 0;  // 0: unknown
   uint64_t limit = kUnlimited;
 
-  // PyTorch
+  // The caching allocator
   bool expandable = false;
   uint64_t max_split = kUnlimited;
   uint64_t unsplit_slack = 20 * kMiB;
   uint64_t large_segment = 20 * kMiB;
   double collection_threshold = 0;
   std::array<uint64_t, 16> divisions{};  // for sizes from 1 MiB, 2 MiB, 4 MiB, ...
-  TorchRelease release;
+  CachingRelease release;
 
   // BFC
   bool grows = false;
@@ -42,7 +39,7 @@ struct PoolConfig {
   bool partitions = false;  // unless it grows
   uint64_t first_region = 2 * kMiB;
   uint64_t region_unit = 256;
-  bool top_down = false;        // ordinary requests take the upper end of a partitioned region, as from JAX 0.12
+  bool top_down = false;        // ordinary requests take the upper end of a partitioned region
   uint64_t flexible_start = 0;  // if set, a partitioned region starts at this size and is extended in place
 
   // A limit that a region was rounded up past no longer holds.
@@ -50,23 +47,5 @@ struct PoolConfig {
     return family == PoolFamily::kBfc && reserved > limit ? kUnlimited : limit;
   }
 };
-
-struct SettingWord {
-  std::string key;
-  std::string value;
-};
-
-// "a:1,b:[2:3,4:5]" or "A=1,B=2". Throws InputError.
-std::vector<SettingWord> split_settings(std::string_view text);
-
-// Sets what `text` names, and leaves the rest. Throws InputError for what the framework would refuse or ignore.
-void apply_settings(PoolConfig& config, std::string_view text);
-
-// Does what PyTorch did with a string that it accepted, which may be from a newer version than the model.
-void apply_recorded_settings(PoolConfig& config, std::string_view text);
-
-// Back to PyTorch's defaults.
-void clear_settings(PoolConfig& config);
-void clear_setting(PoolConfig& config, std::string_view key);
 
 }  // namespace whyoom

@@ -6,12 +6,6 @@
 
 namespace whyoom {
 
-std::unique_ptr<PoolModel> PoolModel::create(PoolFamily family, bool follows) {
-  std::unique_ptr<PoolModel> model = family == PoolFamily::kTorch ? make_torch_model() : make_bfc_model();
-  model->follows_ = follows;
-  return model;
-}
-
 std::optional<uint64_t> PoolModel::allocate(const PoolStep& step, uint64_t bytes, uint64_t room) {
   if (const uint64_t segment = step.answer.segment; segment != 0) {
     if (last_recorded_ != 0) rising_ += segment > last_recorded_ ? 1 : -1;

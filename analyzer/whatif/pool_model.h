@@ -10,10 +10,10 @@ namespace whyoom {
 
 class PoolModel {
  public:
-  // A model that `follows` the recording breaks ties as the recording did.
-  static std::unique_ptr<PoolModel> create(PoolFamily family, bool follows);
   virtual ~PoolModel() = default;
 
+  // From now on it breaks ties as the recording did.
+  void follow_recording() { follows_ = true; }
   void configure(const PoolConfig& config) { config_ = config; }
   virtual void adopt(const Layout& layout) = 0;
   // The pool may hold `room` bytes in all. Returns the block's address.
@@ -114,8 +114,5 @@ class PoolModel {
   uint64_t lowest_ = ~uint64_t{0};
   uint64_t highest_ = 0;
 };
-
-std::unique_ptr<PoolModel> make_torch_model();
-std::unique_ptr<PoolModel> make_bfc_model();
 
 }  // namespace whyoom

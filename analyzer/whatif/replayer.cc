@@ -1,12 +1,11 @@
 #include "analyzer/whatif/replayer.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "analyzer/parallel.h"
+#include "analyzer/whatif/allocator.h"
 #include "analyzer/whatif/pool_model.h"
 
 namespace whyoom {
@@ -20,13 +19,14 @@ constexpr uint64_t kProbesPerPass = 2;
 // One variant's model, and what has become of it.
 class Trial {
  public:
-  Trial(Variant variant, PoolFamily family, bool checks)
-      : variant_(std::move(variant)), checks_(checks), model_(PoolModel::create(family, checks)) {
+  Trial(Variant variant, const Allocator& allocator, bool checks)
+      : variant_(std::move(variant)), allocator_(allocator), checks_(checks), model_(allocator.make_model()) {
+    if (checks) model_->follow_recording();
     outcome_.name = variant_.name;
   }
 
-  bool is_running() const { return !outcome_.stop && divergence_.empty(); }
-  const std::string& divergence() const { return divergence_; }
+  bool is_running() const { return !outcome_.stop && !divergence_; }
+  const Message& divergence() const { return divergence_; }
 
   void play(const Batch& batch) {
     for (const PoolStep& step : batch.steps) {
@@ -72,16 +72,14 @@ class Trial {
 
   void configure(const PoolConfig& recorded) {
     config_ = recorded;
-    if (variant_.replaces_settings && config_.family == PoolFamily::kTorch) clear_settings(config_);
-    for (const std::string& key : variant_.drops) clear_setting(config_, key);
+    allocator_.apply(variant_, config_);
     if (variant_.limit) config_.limit = *variant_.limit;
-    apply_settings(config_, variant_.settings);
     if (variant_.capacity) {
       config_.card_bytes = config_.card_bytes != 0 ? std::max(config_.card_bytes, *variant_.capacity) : 0;
       if (config_.limit != kUnlimited) config_.limit = *variant_.capacity;
     }
     keeps_layout_ = config_.expandable == recorded.expandable && config_.grows == recorded.grows &&
-                    (config_.family == PoolFamily::kTorch || config_.grows || config_.limit == recorded.limit);
+                    (config_.family == PoolFamily::kCaching || config_.grows || config_.limit == recorded.limit);
     model_->configure(config_);
   }
 
@@ -92,7 +90,7 @@ class Trial {
       return model_->adopt(layout);
     PoolStep request{.time = step.time, .room = step.room};
     for (; request.slot < layout.blocks.size() && is_running(); ++request.slot) {
-      request.lane = config_.family == PoolFamily::kTorch ? layout.blocks[request.slot].lane : 0;
+      request.lane = config_.family == PoolFamily::kCaching ? layout.blocks[request.slot].lane : 0;
       request.bytes = layout.blocks[request.slot].requested;
       allocate(request);
     }
@@ -114,13 +112,12 @@ class Trial {
   void check(const PoolStep& step, std::optional<uint64_t> address) {
     ++requests_;
     const bool met = step.kind == Kind::kAllocate;
-    const char* difference = address.has_value() != met                   ? met ? "refuses it" : "would have met it"
-                             : met && *address != step.answer.address     ? "puts it elsewhere"
-                             : model_->reserved() != step.answer.reserved ? "reserves another amount"
+    const char* difference = address.has_value() != met                   ? met ? "model.refuses" : "model.meets"
+                             : met && *address != step.answer.address     ? "model.moves"
+                             : model_->reserved() != step.answer.reserved ? "model.reserves"
                                                                           : nullptr;
-    if (difference == nullptr) return;
-    divergence_ = fmt::format("the model does not reproduce the recording: at request {} ({}, after {}) it {}",
-                              requests_, format_bytes(step.bytes), format_duration(step.time), difference);
+    if (difference != nullptr)
+      divergence_ = {"obstacle.diverges", requests_, step.bytes, step.time, Message(difference)};
   }
 
   void stop(const PoolStep& step, bool earlier, bool outside) {
@@ -172,13 +169,14 @@ class Trial {
   }
 
   Variant variant_;
+  const Allocator& allocator_;
   bool checks_;
   std::unique_ptr<PoolModel> model_;
   PoolConfig config_;
   bool keeps_layout_ = true;
   Outcome outcome_;
   uint64_t requests_ = 0;
-  std::string divergence_;
+  Message divergence_;
 };
 
 void play_all(std::vector<Trial>& trials, const Batch& batch) {
@@ -192,13 +190,12 @@ void play_all(std::vector<Trial>& trials, const Batch& batch) {
 }  // namespace
 
 std::vector<Outcome> Replayer::run(const std::vector<Variant>& variants) {
-  if (!obstacle_.empty()) return {};
-  const PoolFamily family = pool_.config(0).family;
+  if (obstacle_) return {};
   const bool checks = !unchanged_;
   std::vector<Trial> trials;
   trials.reserve(variants.size() + 1);
-  for (const Variant& variant : variants) trials.emplace_back(variant, family, false);
-  if (checks) trials.emplace_back(Variant{.name = "as recorded"}, family, true);
+  for (const Variant& variant : variants) trials.emplace_back(variant, pool_.allocator(), false);
+  if (checks) trials.emplace_back(Variant{.name = "variant.recorded"}, pool_.allocator(), true);
 
   bool restart = true;
   const StreamFacts facts = stream_steps(pool_, [&](Batch& batch) {
@@ -209,10 +206,10 @@ std::vector<Outcome> Replayer::run(const std::vector<Variant>& variants) {
   if (checks) {
     facts_ = facts;
     obstacle_ = trials.back().divergence();
-    if (obstacle_.empty() && facts.requests == 0 && (facts.late_start || pool_.failure == nullptr)) {
-      obstacle_ = "the input holds the pool's last state, but none of the requests that led to it";
+    if (!obstacle_ && facts.requests == 0 && (facts.late_start || pool_.failure == nullptr)) {
+      obstacle_ = "obstacle.no_requests";
     }
-    if (!obstacle_.empty()) return {};
+    if (obstacle_) return {};
     unchanged_ = trials.back().finish();
     trials.pop_back();
   }

@@ -8,10 +8,10 @@ namespace whyoom {
 
 // What differs from the recorded run.
 struct Variant {
-  std::string name;
+  Message name;
   std::string settings;
-  std::vector<std::string> drops;    // keys of PyTorch's that go back to their defaults
-  bool replaces_settings = false;    // PyTorch's; else they are added to those in force
+  std::string drops;                 // a key that goes back to its default
+  bool replaces_settings = false;    // else they are added to those in force
   std::optional<uint64_t> capacity;  // in place of both the card and the cap
   std::optional<uint64_t> limit;     // in place of the cap alone
   bool empties_cache = false;        // just before a call outside the pool fails
@@ -24,14 +24,14 @@ class Replayer {
   using Annotate = std::function<void(Batch& batch, bool restart)>;
 
   explicit Replayer(const RecordedPool& pool, Annotate annotate = {})
-      : pool_(pool), annotate_(std::move(annotate)), obstacle_(pool.cannot_replay) {}
+      : pool_(pool), annotate_(std::move(annotate)), obstacle_(pool.obstacle) {}
 
   // One pass for all the variants. The first also replays the recording unchanged, and unless every request comes out
   // as it was recorded, nothing is returned. Throws InputError for settings that cannot be replayed.
   std::vector<Outcome> run(const std::vector<Variant>& variants);
 
-  // Why nothing is predicted, as a clause; else empty.
-  const std::string& obstacle() const { return obstacle_; }
+  // Why nothing is predicted; else empty.
+  const Message& obstacle() const { return obstacle_; }
   // After a run without an obstacle.
   const Outcome& unchanged() const { return *unchanged_; }
   const StreamFacts& facts() const { return facts_; }
@@ -39,7 +39,7 @@ class Replayer {
  private:
   const RecordedPool& pool_;
   Annotate annotate_;
-  std::string obstacle_;
+  Message obstacle_;
   std::optional<Outcome> unchanged_;
   StreamFacts facts_;
 };

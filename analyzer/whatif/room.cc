@@ -8,14 +8,12 @@ namespace {
 
 // Less may be the driver's rounding of the pool's own segments.
 constexpr uint64_t kNoticeable = 4 * kMiB;
-// The driver refuses while it still reports a little free.
-constexpr uint64_t kDriverSlack = 64 * kMiB;
 
 }  // namespace
 
-Room::Room(const RecordedPool& pool) : catalog_(*pool.history->catalog), device_(pool.device), driver_(catalog_) {
-  const auto device = pool.history->devices.find(device_);
-  if (device == pool.history->devices.end()) return;
+Room::Room(const RecordedPool& pool) : catalog_(pool.store->catalog), device_(pool.device), driver_(catalog_) {
+  const auto device = pool.store->devices.find(device_);
+  if (device == pool.store->devices.end()) return;
   const std::vector<DeviceSample>& samples = device->second.samples;
   const bool any_with_context = std::ranges::any_of(samples, &DeviceSample::has_context);
   for (const DeviceSample& sample : samples) {

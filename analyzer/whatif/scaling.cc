@@ -1,7 +1,5 @@
 #include "analyzer/whatif/scaling.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -19,7 +17,7 @@ bool is_request(const PoolStep& step) {
 std::string name_path(const Attribution& where) {
   std::string name = where.op + '\n' + where.autograd_node;
   for (const Frame& frame : where.stack) {
-    if (frame.is_python()) name += fmt::format("\n{}:{}", frame.function, frame.users ? 0 : frame.line);
+    if (frame.is_python()) name += '\n' + frame.function + ':' + std::to_string(frame.users ? 0 : frame.line);
   }
   return name;
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "analyzer/whatif/allocator.h"
 #include "analyzer/whatif/lanes.h"
 #include "analyzer/whatif/room.h"
 
@@ -14,35 +15,56 @@ using Kind = PoolStep::Kind;
 
 constexpr size_t kStepsPerBatch = 1 << 15;
 constexpr uint64_t kPage = 2 * kMiB;
-// PyTorch refuses this much without asking its pool.
+// A framework refuses this much without asking its pool.
 constexpr uint64_t kAbsurd = uint64_t{1} << 60;
 
 class Interpreter {
  public:
   Interpreter(const RecordedPool& pool, const std::function<bool(Batch&)>& consume)
-      : pool_(pool), history_(*pool.history), consume_(consume), room_(pool), changes_(pool.change_times()) {
-    const auto device = history_.devices.find(pool.device);
-    if (device != history_.devices.end()) usage_ = device->second.usage.pool;
-  }
+      : pool_(pool),
+        store_(*pool.store),
+        consume_(consume),
+        usage_(store_.device(pool.device).usage.pool),
+        room_(pool),
+        changes_(pool.change_times()) {}
 
   StreamFacts run() && {
-    const Position end = pool_.failure != nullptr ? pool_.failure->moment.position : history_.end.position;
-    const size_t first = history_.thinned ? history_.thinned->since.position.chunk : 0;
-    TraceChunk chunk;
-    for (size_t index = first; index <= end.chunk && index < history_.file->chunk_count() && wanted_; ++index) {
-      history_.file->read_chunk(index, chunk);
-      scan(chunk, index, end);
-    }
+    store_.walk(*this, pool_.failure != nullptr ? pool_.failure->moment.position : store_.end.position,
+                store_.first_whole_chunk());
     if (pool_.failure != nullptr) {
       on_failure(*pool_.failure);
     } else {
-      begin(history_.end.time);
-      if (!peak_seen_) add_peak(history_.end.time);
+      begin(store_.end.time);
+      if (!peak_seen_) add_peak(store_.end.time);
     }
     hand_over();
     facts_.room_is_guessed = room_.is_guessed();
     return facts_;
   }
+
+  void on_chunk(const TraceChunk& chunk, Position) {
+    if (!chunk.checkpoint() || begun_) return;
+    room_.load_checkpoint(*chunk.checkpoint());
+    found_ = {};
+    chunk.checkpoint()->for_each([&](const Event& event) {
+      if (event.heap == pool_.heap) found_.apply(event);
+      return true;
+    });
+    pending_ = {};
+    reserved_ = found_.totals().reserved;
+  }
+
+  void on_event(const Event& event, Position after) {
+    event.heap == pool_.heap ? on_own_event(event) : room_.on_event(event);
+    if (after == usage_.peak_position && pool_.failure == nullptr && begun_) add_peak(event.time);
+    if (batch_.steps.size() >= kStepsPerBatch) hand_over();
+  }
+
+  void on_note(const trace::Note& note, Position at) {
+    if (note.has_refusal()) on_refusal(note.refusal(), {at, note.time()});
+  }
+
+  bool done() const { return !wanted_; }
 
  private:
   struct Live {
@@ -61,36 +83,6 @@ class Interpreter {
     bool driver_refused = false;
   };
 
-  void scan(const TraceChunk& chunk, size_t index, Position end) {
-    if (chunk.checkpoint() && !begun_) {
-      room_.load_checkpoint(*chunk.checkpoint());
-      found_ = {};
-      chunk.checkpoint()->for_each([&](const Event& event) {
-        if (event.heap == pool_.heap) found_.apply(event);
-        return true;
-      });
-      pending_ = {};
-      reserved_ = found_.totals().reserved;
-    }
-    Position at{index, 0};
-    auto note = chunk.notes().begin();
-    const auto read_notes = [&] {
-      for (; note != chunk.notes().end() && note->position() <= at.events; ++note) {
-        if (note->has_refusal()) on_refusal(note->refusal(), {at, note->time()});
-      }
-    };
-    chunk.events().for_each([&](const Event& event) {
-      if (at == end) return false;
-      read_notes();
-      ++at.events;
-      event.heap == pool_.heap ? on_event(event) : room_.on_event(event);
-      if (at == usage_.peak_position && pool_.failure == nullptr && begun_) add_peak(event.time);
-      if (batch_.steps.size() >= kStepsPerBatch) hand_over();
-      return wanted_;
-    });
-    read_notes();
-  }
-
   void hand_over() {
     wanted_ = wanted_ && consume_(batch_);
     batch_.steps.clear();
@@ -98,7 +90,7 @@ class Interpreter {
     batch_.start = {};
   }
 
-  void on_event(const Event& event) {
+  void on_own_event(const Event& event) {
     if (!begun_ && predates_recording(event)) {
       found_.apply(event);
       pending_ = {};
@@ -124,7 +116,7 @@ class Interpreter {
 
   bool predates_recording(const Event& event) {
     if (event.kind != EventKind::ALLOC && event.kind != EventKind::FREE_REQUESTED) return false;
-    const Catalog& catalog = *history_.catalog;
+    const Catalog& catalog = store_.catalog;
     const bool nameless = !catalog.labels[catalog.sites[event.site].label()].placeholder().empty();
     if (!nameless && event.time != 0) return false;
     for (const Event& growth : std::exchange(early_growths_, {})) found_.apply(growth);
@@ -249,7 +241,7 @@ class Interpreter {
   // No shortage explains what the pool gave back, so the job asked for it.
   void settle_without_pressure() {
     add_completed_frees();
-    if (pending_.released != 0 && config_.family == PoolFamily::kTorch) add({.kind = Kind::kEmptyCache});
+    if (pending_.released != 0 && config_.family == PoolFamily::kCaching) add({.kind = Kind::kEmptyCache});
     pending_.released = 0;
     pending_.small_released = false;
   }
@@ -302,12 +294,12 @@ class Interpreter {
 
   void on_refusal(const trace::Refusal& refusal, Moment moment) {
     if (refusal.inside_pool()) {
-      pending_.driver_refused |= history_.catalog->heaps[refusal.heap()].device() == pool_.device;
+      pending_.driver_refused |= store_.catalog.heaps[refusal.heap()].device() == pool_.device;
       return;
     }
-    const bool fatal = pool_.failure != nullptr && moment.position == pool_.failure->moment.position &&
-                       moment.time >= pool_.failure->moment.time;
-    if (refusal.heap() != pool_.heap || fatal || refusal.requested() >= kAbsurd) return;
+    const bool failure = pool_.failure != nullptr && moment.position == pool_.failure->moment.position &&
+                         moment.time >= pool_.failure->moment.time;
+    if (refusal.heap() != pool_.heap || failure || refusal.requested() >= kAbsurd) return;
     if (refusal.has_requested()) add_refusal(Kind::kSurvived, refusal, moment.time);
   }
 
@@ -332,7 +324,7 @@ class Interpreter {
   }
 
   const RecordedPool& pool_;
-  const History& history_;
+  const TraceStore& store_;
   const std::function<bool(Batch&)>& consume_;
   Usage usage_;
   Batch batch_;
@@ -355,7 +347,7 @@ class Interpreter {
   uint32_t slots_ = 0;
   std::vector<uint32_t> idle_slots_;
   std::vector<uint32_t> completed_;  // waiting blocks that have been freed since the last step
-  Lanes lanes_{*history_.catalog};
+  Lanes lanes_{store_.catalog};
   uint32_t last_lane_ = 0;
   uint64_t reserved_ = 0;
   Pending pending_;

@@ -8,7 +8,7 @@
 namespace whyoom {
 
 // In a lane's number.
-inline constexpr uint32_t kPrivateLane = 1;  // PyTorch: of a graph or a MemPool
+inline constexpr uint32_t kPrivateLane = 1;  // the caching allocator: of a graph, or a pool that the job made
 inline constexpr uint32_t kFarLane = 1;      // BFC: for collectives, served from the other end of a partitioned region
 
 // What the real pool did with a request.

@@ -1,13 +1,13 @@
 // What would have happened under other settings, another cap, or on another card.
 #pragma once
 
-#include "analyzer/investigation.h"
+#include "analyzer/analyze.h"
 #include "analyzer/whatif/outcome.h"
 
 namespace whyoom {
 
 struct Question {
-  std::optional<std::string> settings;  // for PyTorch, in place of the recorded ones
+  std::optional<std::string> settings;  // as the framework spells them
   std::optional<uint64_t> capacity;
 };
 
@@ -30,13 +30,13 @@ struct WhatIf {
   Totals recorded_peak;
   bool recorded_failure = false;
   uint64_t requests = 0;
-  std::string obstacle;  // why nothing is predicted
+  Message obstacle;  // why nothing is predicted
   std::optional<Outcome> unchanged;
   std::optional<Outcome> answer;  // `unchanged` if nothing was asked
   std::vector<Outcome> alternatives;
   std::optional<SmallestCard> smallest;
   std::optional<Forecast> forecast;
-  std::vector<std::string> notes;
+  std::vector<Message> notes;
 };
 
 // Both throw InputError for an input that cannot be replayed at all, and for bad settings.

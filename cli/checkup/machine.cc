@@ -8,13 +8,13 @@
 #include <csignal>
 #include <cstring>
 
-#include "analyzer/units.h"
 #include "attach/permission.h"
 #include "cli/checkup/checkup.h"
 #include "cli/lib.h"
 #include "trace_format/input_error.h"
 #include "trace_format/mappable.h"
 #include "trace_format/size.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom::cli {
 namespace {

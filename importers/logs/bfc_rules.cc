@@ -203,8 +203,13 @@ constexpr Rule kBfcRules[] = {
      [](Findings& findings, const Match& match) { findings.banner().total = match.bytes(0); }},
     {"freeMemory:", "{size}",
      [](Findings& findings, const Match& match) { set_free(findings.banner(), match.bytes(0)); }},
-    {"device:GPU:", "{number} with {number} MB memory",
-     [](Findings& findings, const Match& match) { set_limit(findings.banner(match.device(0)), match.bytes(1) << 20); }},
+    {"device:GPU:", "{number} with {number} MB memory(?:[^,]{1,40}, name: ([^,]{1,60}), pci)?",
+     [](Findings& findings, const Match& match) {
+       Banner& banner = findings.banner(match.device(0));
+       set_limit(banner, match.bytes(1) << 20);
+       // A line that was wrapped gives the name only here, without its blanks.
+       if (banner.name.empty()) banner.name = match.text(2);
+     }},
     {"XLA backend", R"((?:allocating|will use up to) {size}(?:\({size}\))? on device {number} for BFCAllocator)",
      [](Findings& findings, const Match& match) {
        set_limit(findings.banner(match.device(2)), match.bytes(match.has(1) ? 1 : 0));

@@ -3,13 +3,7 @@
 #include <algorithm>
 
 namespace whyoom::importers::snapshot {
-namespace {
-
-constexpr uint64_t kMiB = 1 << 20;
-constexpr uint64_t kSmallestBlock = 512;
-constexpr uint64_t kLargestSmallBlock = kMiB;
-
-}  // namespace
+using caching::kLargestSmall;
 
 BlockSizes::BlockSizes(const Contents& contents, bool pinned) : pinned_(pinned) {
   const pickle::Store& store = contents.store;
@@ -22,7 +16,7 @@ BlockSizes::BlockSizes(const Contents& contents, bool pinned) : pinned_(pinned) 
 
 void BlockSizes::on_event(const Event& event) {
   if (event.kind == EventKind::ALLOC) {
-    if (event.size > kLargestSmallBlock) large_blocks_.insert(event.address);
+    if (event.size > kLargestSmall) large_blocks_.insert(event.address);
   } else if (event.kind == EventKind::FREE) {
     large_blocks_.erase(event.address);
   } else if (event.kind != EventKind::FREE_REQUESTED) {
@@ -30,16 +24,9 @@ void BlockSizes::on_event(const Event& event) {
   }
 }
 
-uint64_t BlockSizes::rounded(uint64_t requested) const {
-  const uint64_t power = std::bit_floor(requested);
-  const uint64_t divisions = divisions_[std::min<size_t>(std::bit_width(power / (2 * kMiB)), divisions_.size() - 1)];
-  const bool divided = divisions > 1 && requested > kSmallestBlock * divisions && power >= divisions;
-  return round_up(std::max<uint64_t>(requested, 1), divided ? power / divisions : kSmallestBlock);
-}
-
 uint64_t BlockSizes::size_at(uint64_t address, uint64_t requested) const {
-  const uint64_t size = rounded(requested);
-  if (size <= kLargestSmallBlock && !pinned_) return size;
+  const uint64_t size = caching::block_size(requested, divisions_);
+  if (size <= kLargestSmall && !pinned_) return size;
   const auto after = segments_.segments().upper_bound(address);
   if (after == segments_.segments().begin()) return size;
   const auto& [start, segment] = *std::prev(after);
@@ -49,13 +36,9 @@ uint64_t BlockSizes::size_at(uint64_t address, uint64_t requested) const {
   // The block keeps a remainder that is too small to split off. Pinned and oversize blocks are never split.
   const uint64_t hole = end - address;
   const bool unsplit = size >= max_split_ || (pinned_ && address == start);
-  return unsplit || hole <= size + kLargestSmallBlock ? hole : size;
+  return unsplit || hole <= size + kLargestSmall ? hole : size;
 }
 
-uint64_t BlockSizes::growth_for(uint64_t rounded) const {
-  if (pinned_) return rounded;
-  if (rounded <= kLargestSmallBlock) return 2 * kMiB;
-  return rounded < 10 * kMiB ? 20 * kMiB : round_up(rounded, 2 * kMiB);
-}
+uint64_t BlockSizes::growth_for(uint64_t rounded) const { return pinned_ ? rounded : caching::segment_size(rounded); }
 
 }  // namespace whyoom::importers::snapshot

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "importers/snapshot/contents.h"
+#include "trace_format/caching_sizes.h"
 #include "trace_format/live_table.h"
 
 namespace whyoom::importers::snapshot {
@@ -22,11 +23,9 @@ class BlockSizes {
   const HeapState& segments() const { return segments_; }
 
  private:
-  uint64_t rounded(uint64_t requested) const;
-
   bool pinned_;
   uint64_t max_split_ = ~uint64_t{0};
-  std::array<uint64_t, 16> divisions_{};  // for sizes from 1 MiB, 2 MiB, 4 MiB...
+  caching::Divisions divisions_{};
   HeapState segments_;
   std::set<uint64_t> large_blocks_;
 };

@@ -87,7 +87,7 @@ class Rewinder {
     for (size_t place = pool_.history.size(); place-- > 0;) {
       const Entry& entry = contents_.entry(pool_.history[place]);
       if (entry.kind == EventKind::SEGMENT_ALLOC || entry.kind == EventKind::SEGMENT_MAP) {
-        const Segment* segment = segment_holding(heap, entry.address);
+        const Segment* segment = heap.segment_holding(entry.address);
         if (segment != nullptr && in_private_pool(segment->lane)) state_.segment_origins[place] = segment->lane;
         apply(EventKind::SEGMENT_FREE, entry.address, entry.size, 0);
       } else if (entry.kind == EventKind::SEGMENT_FREE) {
@@ -104,7 +104,7 @@ class Rewinder {
     uint64_t end = 0;
     return std::ranges::all_of(state_.blocks, [&](const ListedBlock& block) {
       return std::exchange(end, block.address + block.requested) <= block.address &&
-             segment_holding(segments, block.address) != nullptr;
+             segments.segment_holding(block.address) != nullptr;
     });
   }
 
@@ -116,13 +116,6 @@ class Rewinder {
 };
 
 }  // namespace
-
-const Segment* segment_holding(const HeapState& heap, uint64_t address) {
-  const auto after = heap.segments().upper_bound(address);
-  if (after == heap.segments().begin()) return nullptr;
-  const auto& [start, segment] = *std::prev(after);
-  return address - start < segment.size ? &segment : nullptr;
-}
 
 std::optional<OpeningState> find_opening_state(const Contents& contents, const Pool& pool) {
   return Rewinder(contents, pool).run();

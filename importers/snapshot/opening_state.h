@@ -18,7 +18,6 @@ struct OpeningState {
   WordMap<uint32_t> segment_origins;
 };
 
-const Segment* segment_holding(const HeapState& heap, uint64_t address);
 // Nothing, if the history leaves out allocations or frees and so cannot be replayed.
 std::optional<OpeningState> find_opening_state(const Contents& contents, const Pool& pool);
 

@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include "importers/snapshot/frames.h"
+#include "trace_format/placeholders.h"
 
 namespace whyoom::importers::snapshot {
 
@@ -13,17 +14,25 @@ uint32_t Origins::site(uint32_t origin, uint64_t unix_us) {
   return known->second;
 }
 
-uint32_t Origins::define_site(const Origin& origin, Value annotation) {
-  static const RE2 in_framework(R"((.*/torch)/(?:nn/modules|optim|autograd|cuda)/\w+\.py)", RE2::Latin1);
-  const std::vector<NamedFrame> frames = read_frames(contents_.store, origin);
-  for (const NamedFrame& frame : frames) {
-    if (framework_directory_.empty() && !frame.native) RE2::FullMatch(frame.file, in_framework, &framework_directory_);
+std::string Origins::framework_directory() const {
+  static const RE2 in_framework(R"((.*[/\\]torch)[/\\](?:nn[/\\]modules|optim|autograd|cuda)[/\\]\w+\.py)",
+                                RE2::Latin1);
+  std::string directory;
+  for (const Origin& origin : contents_.origins) {
+    for (const NamedFrame& frame : read_frames(contents_.store, origin)) {
+      if (!frame.native && RE2::FullMatch(frame.file, in_framework, &directory)) return directory;
+    }
   }
+  return directory;
+}
+
+uint32_t Origins::define_site(const Origin& origin, Value annotation) {
+  const std::vector<NamedFrame> frames = read_frames(contents_.store, origin);
   saw_python_frames_ |= has_python(frames);
 
   const auto text = [&](Value value) { return std::string(contents_.store.text(value).substr(0, kMostNameBytes)); };
   trace::Label label;
-  if (!has_python(frames)) label.set_placeholder("no Python stack");
+  if (!has_python(frames)) label.set_placeholder(kNoPythonStack);
   if (text(origin.compile_context) != "N/A") label.set_function(text(origin.compile_context));
   label.set_annotation(text(text(origin.user_metadata).empty() ? annotation : origin.user_metadata));
   return builder_.site(frames, label);

@@ -18,7 +18,7 @@ class Origins {
 
   bool saw_python_frames() const { return saw_python_frames_; }
   // Where PyTorch is installed, as far as the frames so far show it.
-  const std::string& framework_directory() const { return framework_directory_; }
+  std::string framework_directory() const;
 
  private:
   uint32_t define_site(const Origin& origin, Value annotation);
@@ -29,7 +29,6 @@ class Origins {
   TupleMap<2, uint32_t> sites_;  // by origin and annotation
   std::vector<std::optional<uint32_t>> lanes_;
   bool saw_python_frames_ = false;
-  std::string framework_directory_;
 };
 
 }  // namespace whyoom::importers::snapshot

@@ -26,7 +26,7 @@ void PoolReplay::add(Event event) {
 }
 
 uint32_t PoolReplay::lane_at(uint64_t address, uint32_t origin) {
-  const Segment* segment = segment_holding(sizes_.segments(), address);
+  const Segment* segment = sizes_.segments().segment_holding(address);
   return segment != nullptr ? segment->lane : origins_.lane(origin);
 }
 

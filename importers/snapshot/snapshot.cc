@@ -59,20 +59,22 @@ class Importer {
         origins_(contents, builder_) {}
 
   std::unique_ptr<TraceFile> run(const std::filesystem::path& path, Openings openings, bool histories_dropped) && {
-    add_settings();
-    for (auto& [device, opening] : openings) {
-      if (device != kHost) builder_.add_device(device);
-      pools_.emplace_back(contents_, device, std::move(opening), origins_, builder_).open();
-    }
-    replay_in_order();
     builder_.note(0, [&](trace::Note& note) {
       trace::Framework& framework = *note.mutable_framework();
       framework.set_name("pytorch");
       framework.set_backend("native");
       framework.set_directory(origins_.framework_directory());
     });
-    const bool has_history = time_ != 0;
-    builder_.add_import("snapshot", path, caveats(has_history, histories_dropped), !has_history);
+    add_settings();
+    for (auto& [device, opening] : openings) {
+      if (device != kHost) builder_.add_device(device);
+      pools_.emplace_back(contents_, device, std::move(opening), origins_, builder_).open();
+    }
+    replay_in_order();
+    // _record_memory_history(True) keeps one entry, which says nothing of what came before it.
+    const bool has_history = entries_ > 1 || (entries_ == 1 && !any_pool(&PoolReplay::starts_late));
+    builder_.add_import("snapshot", path, caveats(has_history, histories_dropped), !has_history,
+                        any_pool(&PoolReplay::starts_late));
     return std::move(builder_).finish(path);
   }
 
@@ -125,6 +127,7 @@ class Importer {
       const uint64_t unix_us = (*next)->next_unix_us();
       time_ = start_ == 0 ? time_ + 1 : std::max(time_, std::max(unix_us, start_) - start_ + 1);
       (*next)->step(time_);
+      ++entries_;
       if ((*next)->done()) unfinished.erase(next);
     }
   }
@@ -137,12 +140,16 @@ class Importer {
       all.emplace_back(
           "The history leaves out allocations or frees, so it cannot be replayed. Only the moment of the snapshot is "
           "shown, and the peak and any failure are unknown.");
+    } else if (!has_history && entries_ != 0) {
+      all.emplace_back(
+          "The history has one entry, so it shows one moment, and the peak and any earlier failure are unknown. Pass "
+          "max_entries to torch.cuda.memory._record_memory_history().");
     } else if (!has_history) {
       all.emplace_back(
           "The snapshot has no history, so it shows one moment, and the peak and any failure are unknown. "
           "torch.cuda.memory._record_memory_history() turns it on.");
     }
-    if (any_pool(&PoolReplay::starts_late)) {
+    if (has_history && any_pool(&PoolReplay::starts_late)) {
       all.emplace_back(
           "The history starts after the job did, because it wrapped or was turned on late. An earlier peak or failure "
           "would not show.");
@@ -168,6 +175,7 @@ class Importer {
   Origins origins_;
   std::list<PoolReplay> pools_;
   uint64_t time_ = 0;
+  uint64_t entries_ = 0;
 };
 
 }  // namespace

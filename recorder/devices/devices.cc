@@ -9,6 +9,7 @@
 #include "recorder/devices/host_memory.h"
 #include "recorder/devices/nvml.h"
 #include "recorder/journal/trace_writer.h"
+#include "recorder/session/process.h"
 #include "recorder/session/session.h"
 #include "recorder/session/signals.h"
 #include "recorder/session/uncancellable.h"
@@ -21,6 +22,8 @@ using namespace std::chrono_literals;
 constexpr auto kIdlePeriod = 1s;
 constexpr auto kBusyPeriod = 250ms;
 constexpr auto kNvmlPatience = 2s;
+// An unchanged sample is repeated this often, so that the trace of a process that is killed shows how long it lived.
+constexpr uint64_t kHeartbeatUs = 5'000'000;
 constexpr uint64_t kChangeIntervalUs = 20'000;
 // NVML and /proc cost half a millisecond, so only the start of a burst of refusals asks them every time.
 constexpr int kFailuresAlwaysSampled = 32;
@@ -31,6 +34,7 @@ struct Card {
   std::optional<DeviceIdentity> identity;  // set once; absent while the driver has not answered
   int contexts = 0;
   std::string last_sample;
+  uint64_t last_noted = 0;
   uint64_t calls_at_last_sample = 0;
   uint64_t checkpoints_at_last_sample = 0;
 
@@ -85,6 +89,7 @@ bool take_sample(int device, bool ask_nvml, bool keep_unsettled) {
   if (!listed && !free) return true;
   const CardUse use = listed.value_or(CardUse{});
   const bool primary_active = has_primary_context(device).value_or(current_device() == device);
+  const std::vector<uint32_t> related = keep_unsettled ? related_among(use.pids) : std::vector<uint32_t>();
 
   // Held until the sample is journalled, so that no call can begin in between.
   lock.lock();
@@ -99,13 +104,17 @@ bool take_sample(int device, bool ask_nvml, bool keep_unsettled) {
     sample.add_bool(wire::Sample::has_processes, use.has_processes);
     sample.add_packed_uint32(wire::Sample::pid, use.pids.begin(), use.pids.end());
     sample.add_packed_uint64(wire::Sample::process_bytes, use.process_bytes.begin(), use.process_bytes.end());
+    sample.add_packed_uint32(wire::Sample::related_pid, related.begin(), related.end());
   };
   std::string timeless = encode_note(wire::Note::sample, 0, fill);
   const uint64_t checkpoints = checkpoints_written;
   // After an attach, a pool's baseline changes what is recorded without any call.
   const bool repeats = baseline_number() == 0 && timeless == card.last_sample &&
                        calls_before == card.calls_at_last_sample && checkpoints == card.checkpoints_at_last_sample;
-  if (!repeats || keep_unsettled) observe(wire::Note::sample, fill);
+  if (!repeats || keep_unsettled || now() - card.last_noted >= kHeartbeatUs) {
+    observe(wire::Note::sample, fill);
+    card.last_noted = now();
+  }
   card.last_sample = std::move(timeless);
   card.calls_at_last_sample = calls_before;
   card.checkpoints_at_last_sample = checkpoints;

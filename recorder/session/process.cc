@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <sstream>
 #include <vector>
@@ -16,8 +17,9 @@ namespace {
 // The launcher closest to the job comes first: torchrun under srun gives every worker one SLURM_PROCID.
 constexpr const char* kRankVariables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"};
 constexpr const char* kRecordedVariables[] = {
-    "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING", "LOCAL_RANK",
-    "WORLD_SIZE",           "SLURM_JOB_ID",      "SLURM_LOCALID",       "OMPI_COMM_WORLD_LOCAL_RANK"};
+    "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING",        "LOCAL_RANK",     "WORLD_SIZE",
+    "SLURM_JOB_ID",         "SLURM_LOCALID",     "OMPI_COMM_WORLD_LOCAL_RANK", "RANK",           "MASTER_ADDR",
+    "MASTER_PORT",          "SLURM_STEP_ID",     "TORCHELASTIC_RUN_ID",        "PMIX_NAMESPACE", "RAY_JOB_ID"};
 
 std::string host_name() {
   utsname system{};
@@ -38,10 +40,61 @@ std::vector<std::string> command_line() {
   std::vector<std::string> command;
   std::ifstream file("/proc/self/cmdline");
   for (std::string argument; std::getline(file, argument, '\0');) command.push_back(argument);
+  // A process that has set its title pads that with zeros.
+  if (command.size() > 2 && command.back().empty() && command.end()[-2].empty()) std::erase(command, "");
   return command;
 }
 
+constexpr int kMostAncestors = 32;
+
+std::string read_process_file(pid_t pid, const char* name) {
+  std::ostringstream text;
+  text << std::ifstream("/proc/" + std::to_string(pid) + "/" + name).rdbuf();
+  return std::move(text).str();
+}
+
+// The fields of /proc/PID/stat that follow the name.
+std::istringstream status_fields(pid_t pid) {
+  const std::string text = read_process_file(pid, "stat");
+  return std::istringstream(text.substr(text.rfind(')') + 1));
+}
+
+// 0 if it is not known.
+pid_t parent_of(pid_t pid) {
+  char state = 0;
+  pid_t parent = 0;
+  status_fields(pid) >> state >> parent;
+  return parent;
+}
+
+bool descends_from(pid_t pid, pid_t ancestor) {
+  for (int depth = 0; pid > 0 && pid != ancestor && depth < kMostAncestors; ++depth) pid = parent_of(pid);
+  return pid == ancestor;
+}
+
+// By the mappings, since launchers that rename their processes overwrite /proc/PID/environ.
+pid_t root_pid() {
+  pid_t root = getpid();
+  for (int depth = 0; depth < kMostAncestors; ++depth) {
+    const pid_t parent = parent_of(root);
+    if (parent <= 0 || !read_process_file(parent, "maps").contains("/libwhyoom")) break;
+    root = parent;
+  }
+  return root;
+}
+
 }  // namespace
+
+std::vector<uint32_t> related_among(std::span<const uint32_t> pids) {
+  std::vector<uint32_t> related;
+  if (pids.size() < 2) return related;
+  const pid_t root = root_pid();
+  for (const uint32_t listed : pids) {
+    const auto pid = static_cast<pid_t>(listed);
+    if (pid > 0 && (descends_from(pid, root) || descends_from(getpid(), pid))) related.push_back(listed);
+  }
+  return related;
+}
 
 bool is_switched_on(const char* variable) {
   const char* value = getenv(variable);
@@ -68,6 +121,9 @@ void describe_process(Fields& process) {
   process.add_text(Process::host, host_name());
   process.add_uint32(Process::pid, getpid());
   process.add_uint32(Process::parent_pid, getppid());
+  if (const char* preloaded = getenv("LD_PRELOAD");
+      preloaded != nullptr && std::strstr(preloaded, "libwhyoom") != nullptr)
+    process.add_uint32(Process::root_pid, root_pid());
   process.add_uint32(Process::rank, rank());
   for (const std::string& argument : mask_command(command_line())) process.add_text(Process::command, argument);
   for (const char* name : kRecordedVariables) {

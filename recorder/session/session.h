@@ -28,7 +28,7 @@ extern constinit std::atomic<State> state;
 extern constinit std::atomic<bool> asleep;
 inline bool dormant() { return asleep.load(std::memory_order_relaxed); }
 
-// Moves on whenever recording resumes with no live blocks known, and each pool owes a baseline. It stays 0 in a job
+// Incremented when recording resumes. Each pool must then record its live blocks again. It stays 0 in a job
 // that was started under whyoom. It does not change inside guarded().
 extern constinit std::atomic<uint32_t> baselines_asked;
 inline uint32_t baseline_number() { return baselines_asked.load(std::memory_order_relaxed); }

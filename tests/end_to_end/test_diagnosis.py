@@ -1,7 +1,7 @@
 """Planted causes get their pattern and line, and healthy jobs get none."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -20,20 +20,22 @@ class Planted:
     line: str | None = None  # the comment on the guilty line
     finding: str | None = None  # the first one, where it is not the pattern
     step: int | None = None
-    fix: str = ""
+    fix: str | None = field(kw_only=True)  # a part of the advice, or None where there must be none
 
 
 TORCH_CAUSES = {
-    "survived_refusal": Planted("none", None, finding="survived_refusal"),
-    "configured_limit": Planted("configured_limit", None, finding="configured_limit"),
-    "other_process": Planted("other_process", None, finding="other_process"),
+    "survived_refusal": Planted("none", None, finding="survived_refusal", fix=None),
+    "configured_limit": Planted(
+        "configured_limit", None, finding="configured_limit", fix="set_per_process_memory_fraction"
+    ),
+    "other_process": Planted("other_process", None, finding="other_process", fix="a GPU of its own"),
     "stray_contexts": Planted("other_process", "stray_contexts", fix="torch.cuda.set_device"),
-    "starved_library": Planted("outside_allocator", None, finding="starved_library"),
-    "library_overhead": Planted("outside_allocator", None, finding="library_overhead"),
+    "starved_library": Planted("outside_allocator", None, finding="starved_library", fix="empty_cache()"),
+    "library_overhead": Planted("outside_allocator", None, finding="library_overhead", fix="Free or shrink"),
     "huge_tensor": Planted("capacity", "huge_tensor", "pairwise", fix="slice"),
     "activations": Planted("capacity", "activations", "widest", fix="checkpoint("),
     "model_state": Planted("capacity", "model_state", fix="fully_shard"),
-    "fragmentation": Planted("fragmentation", None, finding="fragmentation"),
+    "fragmentation": Planted("fragmentation", None, finding="fragmentation", fix="expandable_segments:True"),
     "leak": Planted("capacity", "leak", "leaks", fix=".cpu()"),
     "reference_cycle": Planted("capacity", "reference_cycle", "cycles", fix="gc.collect"),
     "outlier_batch": Planted("capacity", "outlier_batch", step=7, fix="Cap the length"),
@@ -41,23 +43,23 @@ TORCH_CAUSES = {
     "deferred_frees": Planted("capacity", "deferred_frees", "shared", fix="record_stream"),
     "private_pool": Planted("fragmentation", "private_pool", fix="share one pool"),
     "workspace": Planted("capacity", "workspace", "multiplies", fix="CUBLAS_WORKSPACE_CONFIG"),
-    "imbalance": Planted("capacity", "imbalance", "loss"),
+    "imbalance": Planted("capacity", "imbalance", "loss", fix="Move part"),
     "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="DataLoader"),
-    "pinned_host": Planted("pinned_host", None, finding="pinned_host"),
+    "pinned_host": Planted("pinned_host", None, finding="pinned_host", fix="Pin less"),
     # Other forms of them.
     "leak_of_graphs": Planted("capacity", "leak", fix="loss.item()"),
-    "leak_every_third_step": Planted("fragmentation", "leak", "leaks"),
-    "leak_in_inference": Planted("capacity", "leak", "head"),
-    "leak_by_concatenation": Planted("fragmentation", "leak", "joins", fix="join them once"),
+    "leak_every_third_step": Planted("capacity", "leak", "leaks", fix=".cpu()"),
+    "leak_in_inference": Planted("capacity", "leak", "head", fix=".cpu()"),
+    "leak_by_concatenation": Planted("capacity", "leak", "joins", fix="join them once"),
     "leak_after_clearing": Planted("capacity", "leak", "leaks", fix="gc.collect"),
-    "leak_so_far": Planted("none", "leak", "leaks"),
+    "leak_so_far": Planted("none", "leak", "leaks", fix=".cpu()"),
     "growing_cache": Planted("capacity", "growing_cache", fix="fewer tokens"),
-    "checkpoint_spike": Planted("capacity", "checkpoint_spike", "copies", step=5),
-    "activations_of_plain_layers": Planted("capacity", "activations"),
-    "activations_after_warm_up": Planted("capacity", "activations", "widest"),
-    "activations_in_backward": Planted("capacity", "activations"),
+    "checkpoint_spike": Planted("capacity", "checkpoint_spike", "copies", step=5, fix="map_location"),
+    "activations_of_plain_layers": Planted("capacity", "activations", fix="smaller batch"),
+    "activations_after_warm_up": Planted("capacity", "activations", "widest", fix="smaller batch"),
+    "activations_in_backward": Planted("capacity", "activations", fix="smaller batch"),
     "model_too_large_to_build": Planted("capacity", "model_state", fix="smaller type"),
-    "model_state_after_accumulation": Planted("capacity", "model_state", step=4),
+    "model_state_after_accumulation": Planted("capacity", "model_state", step=4, fix="less state"),
 }
 
 # With the number of steps that each takes.
@@ -82,10 +84,10 @@ TORCH_HEALTHY = {
 
 TENSORFLOW_CAUSES = {
     "leak": Planted("capacity", "leak", "leaks", fix=".numpy()"),
-    "eager_leak": Planted("capacity", "leak", "leaks"),
+    "eager_leak": Planted("capacity", "leak", "leaks", fix=".numpy()"),
     "activations": Planted("capacity", "activations", fix="tf.recompute_grad"),
-    "eager_activations": Planted("capacity", "activations"),
-    "model_state": Planted("capacity", "model_state"),
+    "eager_activations": Planted("capacity", "activations", fix="smaller batch"),
+    "model_state": Planted("capacity", "model_state", fix="less state"),
     "outlier_batch": Planted("capacity", "outlier_batch", step=7, fix="bucket_by_sequence_length"),
     "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="tf.data"),
 }
@@ -93,8 +95,8 @@ TENSORFLOW_HEALTHY = {"two_runs_a_step": 10, "eager_training": 8, "keras_fit": 1
 
 JAX_CAUSES = {
     "leak": Planted("capacity", "leak", "leaks", fix="jax.device_get"),
-    "outlier_batch": Planted("fragmentation", "outlier_batch", step=7),
-    "dataset_on_gpu": Planted("fragmentation", "dataset_on_gpu", "dataset", fix="NumPy"),
+    "outlier_batch": Planted("capacity", "outlier_batch", step=7, fix="Cap the length"),
+    "dataset_on_gpu": Planted("capacity", "dataset_on_gpu", "dataset", fix="NumPy"),
 }
 JAX_HEALTHY = {"two_runs_a_step": 10, "one_run_a_step": 12}
 
@@ -129,7 +131,7 @@ def check_planted(result, planted, job):
         assert (best["line"]["file"], best["line"]["line"]) == (str(job), line_of(job, planted.line))
     if planted.step:
         assert diagnosis["failed_step"] == planted.step
-    assert planted.fix in " ".join(verdict["fixes"])
+    assert planted.fix in " ".join(verdict["fixes"]) if planted.fix else verdict["fixes"] == []
 
 
 def check_healthy(result, steps):

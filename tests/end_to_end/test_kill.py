@@ -29,7 +29,12 @@ def test_no_completed_allocation_is_lost_to_sigkill(tmp_path):
         assert freed <= device["allocations"] - live <= freed + THREADS
         assert device["current"]["requested_bytes"] == live * BLOCK_BYTES
         assert all(holder["frames"][0]["function"] == "work" for holder in result["holders"])
-        assert result["trace"] == {"events": result["trace"]["events"], "lost_events": 0, "complete": True}
+        assert result["trace"] == {
+            "events": result["trace"]["events"],
+            "lost_events": 0,
+            "complete": True,
+            "starts_late": False,
+        }
         most_events = max(most_events, result["trace"]["events"])
         for path in (tmp_path / "whyoom-traces").iterdir():
             path.unlink()

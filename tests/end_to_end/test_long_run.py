@@ -112,7 +112,7 @@ def test_a_bad_size_is_named_and_costs_the_job_nothing(tmp_path, size):
 
 @pytest.mark.parametrize("command", [["journal_tests_tsan"], ["long_job_tsan", "1200000", "4"]], ids=lambda c: c[0])
 def test_no_race_under_thread_sanitizer(tmp_path, command):
-    # GCC 12's runtime cannot cope with the address randomisation of newer kernels.
+    # ThreadSanitizer's runtime may not cope with a kernel's widest address randomisation.
     fixed_addresses = ["setarch", platform.machine(), "--addr-no-randomize"]
     # Nor does it see a timed mutex being locked, and so calls its unlocking a fault. Races are still reported.
     settings = {"WHYOOM_OUTPUT": tmp_path, "WHYOOM_MAX_SIZE": "4M", "TSAN_OPTIONS": "report_mutex_bugs=0"}

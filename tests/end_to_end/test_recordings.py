@@ -18,7 +18,9 @@ def test_snapshot(case):
     for name in ("requested_bytes", "allocated_bytes", "reserved_bytes"):
         assert result["devices"][0]["peak"][name] == truth["memory_stats"][f"{name}.all.peak"]
     assert (result["failure"] is not None) == truth["fatal"]
-    assert result["verdict"]["cause"] in {truth["cause"], "undetermined"}
+    # A snapshot lacks the card's size, which all other causes need.
+    expected = truth["cause"] if truth["cause"] in ("none", "fragmentation") else "undetermined"
+    assert result["verdict"]["cause"] == expected
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 add_library(offline_fixture STATIC fixture.cc)
-target_link_libraries(offline_fixture PUBLIC analyzer GTest::gtest)
+target_link_libraries(offline_fixture PUBLIC viewer GTest::gmock)
 
 folder_sources(sources)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/fixture.cc)

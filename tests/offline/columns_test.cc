@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "trace_format/input_error.h"
+#include "tests/offline/fixture.h"
 #include "trace_format/note.h"
 #include "trace_format/trace.pb.h"
 

@@ -1,12 +1,10 @@
-#include "analyzer/explain/diagnosis.h"
-
 #include <gtest/gtest.h>
 
 #include <deque>
 #include <random>
 
+#include "analyzer/monitor.h"
 #include "analyzer/phases/step_log.h"
-#include "analyzer/phases/watch.h"
 #include "tests/offline/fixture.h"
 
 namespace whyoom {
@@ -176,31 +174,31 @@ TEST(StepLog, StaysSmallAndKeepsTheExtremes) {
   EXPECT_EQ(std::ranges::min(steps, {}, &Step::floor).floor, 1);
 }
 
-TEST(GrowthWatch, SeesALeakAsEventsArriveAndNotASawtooth) {
+TEST(Monitor, SeesALeakAndNotASawtooth) {
   for (const int cleared_every : {1000, 7}) {
-    Catalog catalog;
-    trace::Note note;
-    note.mutable_heap()->set_id(1);
-    catalog.add(note);
-    for (const uint32_t id : {1, 2}) {
-      note.mutable_site()->set_id(id);
-      note.mutable_site()->set_native_stack(id);
-      catalog.add(note);
+    Script script(Job::kDriver);
+    std::vector<uint64_t> kept;
+    for (int step = 1; step <= 100; ++step) {
+      script.step(kMiB, 4, true);
+      kept.push_back(script.make(Script::kKeep, 64 * kMiB));
+      for (; step % cleared_every == 0 && !kept.empty(); kept.pop_back()) script.drop(kept.back());
     }
-    GrowthWatch watch(catalog);
-    uint64_t live = 0;
-    for (uint64_t step = 1; step <= 100; ++step) {
-      watch.add({.kind = EventKind::ALLOC, .heap = 1, .site = 1, .time = 10 * step, .requested = 500}, live + 500);
-      watch.add({.kind = EventKind::FREE, .heap = 1}, live);
-      watch.add({.kind = EventKind::ALLOC, .heap = 1, .site = 2, .time = 10 * step, .requested = 8}, live += 8);
-      if (step % cleared_every == 0) live = 0;
-    }
-    const std::optional<Growth> growth = watch.growth(0, 2084);
+    const ScratchFile file(script.bytes());
+    const std::optional<Growth> growth = Monitor(file.path()).look(true).devices.at(0).growth;
     ASSERT_EQ(growth.has_value(), cleared_every == 1000);
     if (!growth) continue;
-    EXPECT_EQ(growth->bytes_per_step, 8);
-    EXPECT_EQ(growth->step_us, 10);
-    EXPECT_EQ(growth->steps_left, 100);
+    EXPECT_EQ(growth->bytes_per_step, 64 * kMiB);
+    EXPECT_NEAR(*growth->steps_left, (Job::kCard - Job::kContext) / (64 * kMiB) - 100, 1);
+  }
+}
+
+TEST(Diagnosis, FillingAListOrBuildingLayersTakesNoSteps) {
+  for (const uint32_t line : {Script::kWeights, Script::kKeep}) {
+    Script script;
+    for (int block = 0; block < 100; ++block) script.make(line, 150 * kMiB);
+    const Report report = script.fail(line, kGiB);
+    EXPECT_EQ(report.diagnosis->step_count, 0) << line;
+    EXPECT_FALSE(report.diagnosis->failed_step) << line;
   }
 }
 

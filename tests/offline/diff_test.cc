@@ -7,6 +7,7 @@
 
 #include "analyzer/compare/line_match.h"
 #include "tests/offline/pool_job.h"
+#include "viewer/text/diff.h"
 
 namespace whyoom {
 namespace {
@@ -34,15 +35,16 @@ TEST(Diff, FollowsLinesAcrossEditsAndMachines) {
   const Diff diff = compare_runs(a, b);
   std::vector<std::tuple<std::string, uint32_t, int64_t>> lines;
   lines.reserve(diff.lines.size());
-  for (const DiffRow& row : diff.lines) lines.emplace_back(row.name, row.a.frame.value_or(Frame()).line, *row.delta());
+  for (const DiffRow& row : diff.lines)
+    lines.emplace_back(say(row.name), row.a.frame.value_or(Frame()).line, *row.delta());
   EXPECT_THAT(lines, ElementsAre(std::tuple("train.py:10", 0, 5 * kGiB), std::tuple("train.py:20", 11, 2 * kGiB),
                                  std::tuple("train.py:11", 10, 0)));
-  EXPECT_EQ(diff.ops.front().name, "Clone");
-  EXPECT_THAT(diff.summary,
+  EXPECT_EQ(say(diff.ops.front().name), "Clone");
+  EXPECT_THAT(to_json(diff).at("summary").get<std::string>(),
               HasSubstr("B holds 7 GiB more than A. The largest increase is 5 GiB at train.py:10, led by Clone."));
-  EXPECT_THAT(compare_runs(b, a).summary,
+  EXPECT_THAT(to_json(compare_runs(b, a)).at("summary").get<std::string>(),
               HasSubstr("A holds 7 GiB more than B. The largest increase is 5 GiB at train.py:10"));
-  EXPECT_EQ(diff.settings.at(0).b, "max_split_size_mb:512");
+  EXPECT_EQ(to_json(diff).at("settings").at(0).at("b"), "max_split_size_mb:512");
   int64_t change_of_card = 0;
   for (const DiffRow& row : diff.ledger) change_of_card += row.delta().value();
   EXPECT_EQ(change_of_card, 0);

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "analyzer/explain/advice/remedies.h"
+#include "analyzer/report.h"
 #include "tests/offline/pool_job.h"
 
 namespace whyoom {
@@ -14,7 +14,8 @@ using testing::HasSubstr;
 using testing::Not;
 using testing::Pair;
 
-const Remedy& best(const Investigation& run) { return run.report.remedies->fixes.at(0); }
+const Action& best(const Investigation& run) { return run.report.verdict.fixes.at(0); }
+std::string advice(const Investigation& run) { return say(run.report.verdict.fixes).at(0); }
 
 // Seven segments of 2 GiB, each idle but for its first 24 MiB.
 Investigation fragment(PoolJob& job) {
@@ -39,10 +40,9 @@ Investigation fragment(const std::vector<std::pair<std::string, std::string>>& s
 
 TEST(Fixes, ASettingIsQuotedWithItsReplay) {
   const Investigation run = fragment({});
-  EXPECT_THAT(best(run).text, HasSubstr("Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (replayed: gets past"));
+  EXPECT_THAT(advice(run), HasSubstr("Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (replayed: gets past"));
   EXPECT_GT(best(run).replay->spare, 11 * kGiB);
-  EXPECT_EQ(run.report.verdict.fixes.front(), best(run).text);
-  EXPECT_EQ(run.report.remedies->trials.front().passes_failure, false);
+  EXPECT_EQ(run.report.replays->trials.front().passes_failure, false);
 }
 
 TEST(Fixes, AdviceExtendsTheVariableThatPyTorchReads) {
@@ -58,58 +58,58 @@ TEST(Fixes, AdviceExtendsTheVariableThatPyTorchReads) {
 }
 
 TEST(Fixes, ASettingIsQuotedForTheShell) {
-  EXPECT_THAT(best(fragment({{"PYTORCH_CUDA_ALLOC_CONF", "roundup_power2_divisions:[1:1,>:1]"}})).text,
+  EXPECT_THAT(advice(fragment({{"PYTORCH_CUDA_ALLOC_CONF", "roundup_power2_divisions:[1:1,>:1]"}})),
               HasSubstr("='roundup_power2_divisions:[1:1,>:1],expandable_segments:True'"));
 }
 
 TEST(Fixes, ACallInTheJobOverridesTheVariable) {
   const Investigation run = fragment({{"allocator_settings", "expandable_segments:False"}});
-  EXPECT_THAT(best(run).text, HasSubstr("Pass \"expandable_segments:True\" to the job's call"));
+  EXPECT_THAT(advice(run), HasSubstr("Pass \"expandable_segments:True\" to the job's call"));
   EXPECT_TRUE(best(run).environment.empty());
 }
 
 TEST(Fixes, AnOldVersionGetsWhatItHas) {
   const Investigation run = fragment({}, "1.13.1");
-  EXPECT_THAT(best(run).text, HasSubstr("max_split_size_mb:128"));
-  EXPECT_THAT(run.report.verdict.fixes, Each(Not(HasSubstr("expandable"))));
+  EXPECT_THAT(advice(run), HasSubstr("max_split_size_mb:128"));
+  EXPECT_THAT(say(run.report.verdict.fixes), Each(Not(HasSubstr("expandable"))));
 }
 
 TEST(Fixes, WhatIsInForceIsNotAdvised) {
   const Verdict verdict = fragment({{"PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"}}).report.verdict;
-  EXPECT_THAT(verdict.fixes, Each(Not(HasSubstr("ALLOC_CONF"))));
-  EXPECT_THAT(verdict.wont_help, Contains(HasSubstr("already in force")));
+  EXPECT_THAT(say(verdict.fixes), Each(Not(HasSubstr("ALLOC_CONF"))));
+  EXPECT_THAT(say(verdict.wont_help), Contains(HasSubstr("already in force")));
 }
 
 TEST(Fixes, AdviceThatCouldNotBeReplayedSaysSo) {
   PoolJob job;
   job.block(job.grow(20 * kMiB), 512);
   const Investigation run = fragment(job);
-  EXPECT_THAT(best(run).text, HasSubstr("expandable_segments:True (not replayed)"));
-  EXPECT_THAT(run.report.remedies->not_replayed, HasSubstr("does not reproduce"));
+  EXPECT_THAT(advice(run), HasSubstr("expandable_segments:True (not replayed)"));
+  EXPECT_THAT(say(run.report.replays->obstacle), HasSubstr("does not reproduce"));
 }
 
 TEST(Fixes, NoSettingMakesUpForAFullCardAndNoneIsReplayed) {
   PoolJob job;
   job.tensor(15 * kGiB);
   const Report report = job.fail(2 * kGiB).report;
-  EXPECT_THAT(report.verdict.wont_help,
+  EXPECT_THAT(say(report.verdict.wont_help),
               ElementsAre(AllOf(HasSubstr("expandable_segments:True"), HasSubstr("1.50 GiB"))));
-  EXPECT_THAT(report.verdict.fixes, AllOf(Not(testing::IsEmpty()), Each(Not(HasSubstr("ALLOC_CONF")))));
-  EXPECT_TRUE(report.remedies->trials.empty());
+  EXPECT_THAT(say(report.verdict.fixes), AllOf(Not(testing::IsEmpty()), Each(Not(HasSubstr("ALLOC_CONF")))));
+  EXPECT_TRUE(report.replays->trials.empty());
 }
 
 TEST(Fixes, AHealthyRunHasNone) {
   PoolJob job;
   job.tensor(15 * kGiB);
-  EXPECT_EQ(job.succeed().report.remedies, nullptr);
+  EXPECT_FALSE(job.succeed().report.replays);
 }
 
 TEST(Fixes, PyTorchsCap) {
   PoolJob job;
   job.set("memory_fraction[0]", "0.5");
   job.tensor(7 * kGiB);
-  EXPECT_THAT(best(job.fail(2 * kGiB, 8 * kGiB)).text, AllOf(HasSubstr("set_per_process_memory_fraction"),
-                                                             HasSubstr("6.50 GiB to spare"), HasSubstr("is 0.57")));
+  EXPECT_THAT(advice(job.fail(2 * kGiB, 8 * kGiB)), AllOf(HasSubstr("set_per_process_memory_fraction"),
+                                                          HasSubstr("6.50 GiB to spare"), HasSubstr("is 0.57")));
 }
 
 Investigation fill_region(PoolJob& job, uint64_t limit) {
@@ -121,10 +121,10 @@ Investigation fill_region(PoolJob& job, uint64_t limit) {
 TEST(Fixes, TensorFlowsCapByVersion) {
   PoolJob current("tensorflow", "2.19.1");
   const Investigation run = fill_region(current, 4 * kGiB);
-  EXPECT_THAT(best(run).text, AllOf(HasSubstr("memory_limit"), HasSubstr("from 4096 MiB (0.25)"), HasSubstr("(0.29)")));
+  EXPECT_THAT(advice(run), AllOf(HasSubstr("memory_limit"), HasSubstr("from 4096 MiB (0.25)"), HasSubstr("(0.29)")));
   EXPECT_GE(best(run).limit, 4 * kGiB + 512 * kMiB);
   PoolJob old("tensorflow", "1.14.0");
-  EXPECT_THAT(best(fill_region(old, 4 * kGiB)).text,
+  EXPECT_THAT(advice(fill_region(old, 4 * kGiB)),
               AllOf(HasSubstr("gpu_memory_fraction"), Not(HasSubstr("memory_limit"))));
 }
 
@@ -140,7 +140,7 @@ TEST(Fixes, JaxsDefaultCapIsRaisedInTheVariableThatIsSet) {
 TEST(Fixes, CuPysCap) {
   PoolJob job("cupy", "13.6.0");
   job.tensor(3 * kGiB);
-  EXPECT_THAT(best(job.fail(2 * kGiB, 4 * kGiB)).text, AllOf(HasSubstr("set_limit"), HasSubstr("5.12 GiB is enough")));
+  EXPECT_THAT(advice(job.fail(2 * kGiB, 4 * kGiB)), AllOf(HasSubstr("set_limit"), HasSubstr("5.12 GiB is enough")));
 }
 
 TEST(Fixes, GrowthIsTurnedOffWhereHolesSpanRegions) {
@@ -157,7 +157,7 @@ TEST(Fixes, AStarvedLibraryGetsTheCache) {
   PoolJob job;
   job.event(EventKind::FREE, job.tensor(15 * kGiB));
   job.at("train.py", 9);
-  EXPECT_THAT(best(job.fail_outside(kGiB)).text,
+  EXPECT_THAT(advice(job.fail_outside(kGiB)),
               HasSubstr("empty_cache() before train.py:9 (replayed: gets past this request, with 14.5 GiB"));
 }
 
@@ -168,7 +168,7 @@ TEST(Fixes, OnAnIntegratedGpuThePoolMustLeaveTheHostRoom) {
   const Investigation run = job.fail_outside(2304, kHost);
   EXPECT_THAT(best(run).environment, ElementsAre(Pair("TF_FORCE_GPU_ALLOW_GROWTH", "true")));
   EXPECT_GT(best(run).replay->spare, 15 * kGiB);
-  EXPECT_THAT(run.report.verdict.fixes, Contains(HasSubstr("tf.train.Server")));
+  EXPECT_THAT(say(run.report.verdict.fixes), Contains(HasSubstr("tf.train.Server")));
 }
 
 }  // namespace

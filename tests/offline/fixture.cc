@@ -138,7 +138,7 @@ Report Job::report(const ReportOptions& options) { return analyze({ScratchFile(b
 
 int64_t row(const Report& report, std::string_view name) {
   for (const LedgerRow& row : report.devices.at(0).ledger.rows) {
-    if (row.name == name) return row.bytes;
+    if (say(row.name) == name) return row.bytes;
   }
   return -1;
 }

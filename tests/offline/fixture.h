@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <filesystem>
 #include <functional>
 
@@ -7,6 +9,7 @@
 #include "analyzer/units.h"
 #include "trace_format/chunk_writer.h"
 #include "trace_format/trace.pb.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 
@@ -60,5 +63,11 @@ class Job {
 };
 
 int64_t row(const Report& report, std::string_view name);
+
+// Matches a function that throws an InputError whose wording has `part`.
+inline auto IsRejected(const std::string& part) {
+  return testing::Throws<InputError>(
+      testing::ResultOf([](const InputError& error) { return say(error); }, testing::HasSubstr(part)));
+}
 
 }  // namespace whyoom

@@ -113,7 +113,7 @@ Investigation PoolJob::succeed() { return end(0); }
 
 Investigation PoolJob::end(int status) {
   note([&](trace::Note& note) { note.mutable_exit()->set_status(status); });
-  return investigate(read_history(std::move(builder_).finish("job.whyoom")), {});
+  return investigate_member({{}, [this] { return std::move(builder_).finish("job.whyoom"); }}, {});
 }
 
 }  // namespace whyoom

@@ -2,9 +2,8 @@
 
 #include <functional>
 
-#include "analyzer/investigation.h"
-#include "analyzer/units.h"
 #include "importers/trace_builder.h"
+#include "tests/offline/fixture.h"
 
 namespace whyoom {
 

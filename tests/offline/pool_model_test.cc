@@ -5,6 +5,8 @@
 #include <cmath>
 #include <random>
 
+#include "analyzer/whatif/allocator.h"
+
 namespace whyoom {
 namespace {
 
@@ -22,8 +24,9 @@ TEST_P(AnyModel, KeepsItsBooksUnderRandomRequests) {
   constexpr uint64_t kRoom = kGiB;
   for (uint32_t seed = 0; seed < 8; ++seed) {
     PoolConfig config{.family = GetParam().family, .card_bytes = kRoom, .partitions = GetParam().partitions};
-    apply_settings(config, GetParam().settings);
-    const std::unique_ptr<PoolModel> model = PoolModel::create(config.family, false);
+    const Allocator& allocator = allocator_of(config.family == PoolFamily::kBfc ? "jax" : "pytorch");
+    if (!GetParam().settings.empty()) allocator.apply({.settings = GetParam().settings}, config);
+    const std::unique_ptr<PoolModel> model = allocator.make_model();
     model->configure(config);
     std::mt19937 random(seed);
     std::map<uint64_t, std::pair<uint64_t, uint32_t>> live;  // address: size, slot
@@ -35,7 +38,7 @@ TEST_P(AnyModel, KeepsItsBooksUnderRandomRequests) {
         model->free(victim->second.second);
         live.erase(victim);
       }
-      const uint32_t lane = random() % 4 != 0 ? 0 : config.family == PoolFamily::kTorch ? 2 : kFarLane;
+      const uint32_t lane = random() % 4 != 0 ? 0 : config.family == PoolFamily::kCaching ? 2 : kFarLane;
       const auto bytes = static_cast<uint64_t>(std::exp2(static_cast<double>(random() % 2800) / 100));
       const std::optional<uint64_t> address = model->allocate({.slot = slot, .lane = lane}, bytes, kRoom);
       ASSERT_LE(model->reserved(), kRoom);
@@ -55,7 +58,7 @@ TEST_P(AnyModel, KeepsItsBooksUnderRandomRequests) {
     EXPECT_GT(refused, 0);
     for (const auto& [address, block] : live) model->free(block.second);
     model->empty_cache();
-    if (config.family == PoolFamily::kTorch) {
+    if (config.family == PoolFamily::kCaching) {
       EXPECT_EQ(model->reserved(), 0);
     } else if (!config.grows || config.collects) {
       EXPECT_EQ(model->largest_request(0, kRoom), config.limit);
@@ -65,24 +68,24 @@ TEST_P(AnyModel, KeepsItsBooksUnderRandomRequests) {
 
 INSTANTIATE_TEST_SUITE_P(
     Pools, AnyModel,
-    testing::Values(Setup{PoolFamily::kTorch, ""}, Setup{PoolFamily::kTorch, "expandable_segments:True"},
-                    Setup{PoolFamily::kTorch, "max_split_size_mb:32"},
-                    Setup{PoolFamily::kTorch, "roundup_power2_divisions:2,large_segment_size_mb:12"},
-                    Setup{PoolFamily::kTorch, "per_process_memory_fraction:0.8,garbage_collection_threshold:0.5"},
+    testing::Values(Setup{PoolFamily::kCaching, ""}, Setup{PoolFamily::kCaching, "expandable_segments:True"},
+                    Setup{PoolFamily::kCaching, "max_split_size_mb:32"},
+                    Setup{PoolFamily::kCaching, "roundup_power2_divisions:2,large_segment_size_mb:12"},
+                    Setup{PoolFamily::kCaching, "per_process_memory_fraction:0.8,garbage_collection_threshold:0.5"},
                     Setup{PoolFamily::kBfc, "memory_limit=900"}, Setup{PoolFamily::kBfc, "memory_limit=900", true},
                     Setup{PoolFamily::kBfc, "memory_limit=900,allow_growth=true"},
                     Setup{PoolFamily::kBfc, "memory_limit=900,allow_growth=true,garbage_collection=true"}),
     [](const auto& info) { return std::to_string(info.index); });
 
 TEST(BfcModel, BacksOffByTenthsUntilTheCardGives) {
-  const std::unique_ptr<PoolModel> model = PoolModel::create(PoolFamily::kBfc, false);
+  const std::unique_ptr<PoolModel> model = allocator_of("jax").make_model();
   model->configure({.family = PoolFamily::kBfc, .limit = 1000 * kMiB});
   ASSERT_TRUE(model->allocate({}, kMiB, 850 * kMiB));
   EXPECT_NEAR(model->reserved(), 810 * kMiB, 512);
 }
 
 TEST(BfcModel, APartitionedRegionUsesHolesBeforeItsGapAndKeepsItsEndsApart) {
-  const std::unique_ptr<PoolModel> model = PoolModel::create(PoolFamily::kBfc, false);
+  const std::unique_ptr<PoolModel> model = allocator_of("jax").make_model();
   model->configure({.family = PoolFamily::kBfc, .limit = 100 * kMiB, .partitions = true});
   const auto ask = [&](uint32_t slot, uint64_t mebibytes, uint32_t lane = 0) {
     return model->allocate({.slot = slot, .lane = lane}, mebibytes * kMiB, kGiB);

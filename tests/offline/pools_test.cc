@@ -98,11 +98,11 @@ TEST(Bfc, OtherOpsOfTheFailedStepProveNoSurvival) {
   EXPECT_EQ(report.survived_count, 0);
 }
 
-TEST(Bfc, ALaterStepDoes) {
+TEST(Bfc, TheSameOpInALaterStepDoes) {
   GraphJob job("tensorflow", kAllButTheReserve);
   job.refuse_op(15 * kGiB);
   job.step();
-  job.chunk(kMiB);
+  job.chunk(7 * kGiB);
   const Report report = job.fail();
   EXPECT_FALSE(report.failure);
   EXPECT_EQ(report.survived_count, 1);
@@ -126,7 +126,7 @@ TEST(Bfc, AHolderIsAnOpUnderItsCall) {
   job.exit(0);
   const Report report = job.report();
   ASSERT_EQ(report.holders.size(), 2);
-  EXPECT_EQ(report.holders[0].where.name(), "conv/Conv2D under train.py:1");
+  EXPECT_EQ(name_of(report.holders[0].where), "conv/Conv2D under train.py:1");
   EXPECT_EQ(report.holders[1].bytes, kGiB);
 }
 

@@ -56,7 +56,7 @@ TEST_F(Folder, OneReportCoversAThousandRanks) {
   EXPECT_EQ(ranks.lead_us, 400);
   EXPECT_EQ(ranks.median.peak_requested, 3 * kGiB);
   ASSERT_EQ(ranks.differences.size(), 1);
-  EXPECT_EQ(ranks.differences[0].where.location(), "train.py:2");
+  EXPECT_EQ(location_of(ranks.differences[0].where), "train.py:2");
   EXPECT_EQ(ranks.differences[0].bytes - ranks.differences[0].median_bytes, 12 * kGiB);
   EXPECT_THAT(render_text(report, {}), testing::HasSubstr("Rank 41 works on rank 40's GPU (GPU 0 of node5)"));
 }

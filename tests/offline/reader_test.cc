@@ -15,7 +15,6 @@ namespace whyoom {
 namespace {
 
 using testing::HasSubstr;
-using testing::ThrowsMessage;
 
 std::vector<Event> read_events(const TraceFile& file) {
   std::vector<Event> events;
@@ -77,7 +76,7 @@ TEST(Reader, ATraceCutAtAnyByteIsReadUpToTheCut) {
   for (size_t size = 1; size < whole.size(); ++size) {
     const Report report = analyze({ScratchFile(whole.substr(0, size)).path()}, {});
     ASSERT_GE(report.events, events);
-    ASSERT_FALSE(report.complete);
+    ASSERT_TRUE(report.coverage.ends_early);
     ASSERT_EQ(report.verdict.cause, Cause::kUndetermined);
     ASSERT_THAT(render_text(report, {}), HasSubstr("The trace stops before the job did"));
     events = report.events;
@@ -125,14 +124,13 @@ TEST(Reader, NonsenseInValidChunksDoesNoHarm) {
 
 TEST(Reader, NamesWhatIsWrong) {
   const auto reading = [](const std::string& bytes) { return [bytes] { analyze({ScratchFile(bytes).path()}, {}); }; };
-  EXPECT_THAT(reading(""), ThrowsMessage<InputError>(HasSubstr("empty")));
-  EXPECT_THAT(reading("whyoomj1"), ThrowsMessage<InputError>(HasSubstr("journal")));
-  EXPECT_THAT(reading(std::string(kTraceMagic) + "\x10\x02"), ThrowsMessage<InputError>(HasSubstr("format version 2")));
-  EXPECT_THAT(reading(trace_preamble() + "\x1a\xff\xff\xff\xff\x7f"),
-              ThrowsMessage<InputError>(HasSubstr("over 1 GiB")));
+  EXPECT_THAT(reading(""), IsRejected("empty"));
+  EXPECT_THAT(reading("whyoomj1"), IsRejected("journal"));
+  EXPECT_THAT(reading(std::string(kTraceMagic) + "\x10\x02"), IsRejected("format version 2"));
+  EXPECT_THAT(reading(trace_preamble() + "\x1a\xff\xff\xff\xff\x7f"), IsRejected("over 1 GiB"));
   Job job;
   job.allocate(9, 100);
-  EXPECT_THAT(reading(job.bytes()), ThrowsMessage<InputError>(HasSubstr("heap that is not defined")));
+  EXPECT_THAT(reading(job.bytes()), IsRejected("heap that is not defined"));
 }
 
 class Journal : public testing::Test {
@@ -162,7 +160,7 @@ TEST_F(Journal, UnfinishedRecordsAreSkipped) {
   publish(4);
   const Report report = save_and_report();
   EXPECT_EQ(report.events, 2);
-  EXPECT_TRUE(report.complete);
+  EXPECT_FALSE(report.coverage.ends_early);
 }
 
 TEST_F(Journal, OneOfAnotherRunIsIgnored) {
@@ -176,19 +174,19 @@ TEST_F(Journal, ItIsNotJoinedToAFileThatHasLostItsEnd) {
   header_.tail = 3;
   const Report report = save_and_report();
   EXPECT_EQ(report.events, 0);
-  EXPECT_FALSE(report.complete);
+  EXPECT_TRUE(report.coverage.ends_early);
 }
 
 TEST_F(Journal, NothingAfterALostSpillIsUsedEvenOnceSealed) {
   publish(0);
   publish(1);
   header_.spill_at = 1;
-  EXPECT_FALSE(save_and_report().complete);
+  EXPECT_TRUE(save_and_report().coverage.ends_early);
   seal_trace(file_.path(), JobExit{.signal = 9});
   const Report report = analyze({file_.path()}, {});
   EXPECT_FALSE(std::filesystem::exists(file_.path().string() + kJournalSuffix));
   EXPECT_EQ(report.events, 1);
-  EXPECT_FALSE(report.complete);
+  EXPECT_TRUE(report.coverage.ends_early);
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ TEST(Ledger, WithoutASampleFreeMemoryIsUnknown) {
   Job job;
   job.segment(kGiB, kGiB);
   const Report report = job.report();
-  EXPECT_THAT(report.devices[0].ledger.unknown, Contains("free"));
+  EXPECT_THAT(say(report.devices[0].ledger.unknown), Contains("free"));
   EXPECT_EQ(row(report, "free"), -1);
   EXPECT_EQ(row(report, "unexplained"), 15 * kGiB);
 }
@@ -52,7 +52,7 @@ TEST(Ledger, DoesNotGuessBetweenProcessesThatCouldBothBeUs) {
   Job job;
   job.segment(kGiB, kGiB);
   job.sample({{5001, 2 * kGiB}}, 5002);
-  EXPECT_THAT(job.report().devices[0].ledger.unknown, Contains("other processes"));
+  EXPECT_THAT(say(job.report().devices[0].ledger.unknown), Contains("other processes"));
 }
 
 TEST(Ledger, UseBeyondTheListedProcessesIsUnexplained) {
@@ -61,6 +61,30 @@ TEST(Ledger, UseBeyondTheListedProcessesIsUnexplained) {
   job.sample({{0, 6 * kGiB}, {7, kGiB}});
   EXPECT_EQ(row(job.report(), "other processes"), kGiB);
   EXPECT_EQ(row(job.report(), "unexplained"), 6 * kGiB);
+}
+
+TEST(Ledger, CodeLoadedSinceTheLastListingIsOursIfTheNextShowsThat) {
+  Job job;
+  job.segment(kGiB, kGiB);
+  job.sample({{7, kGiB}});
+  job.sample({{7, kGiB}}, std::nullopt, Job::kContext + 100 * kMiB);
+  const ReportOptions then{.moment = MomentKind::kTime, .time = job.time()};
+  for (int block = 0; block < 10; ++block) job.allocate(Job::kPinned, kMiB);
+  job.sample({{7, kGiB}}, Job::kPid, Job::kContext + 170 * kMiB);
+  EXPECT_EQ(row(job.report(then), "context and code"), Job::kContext + 100 * kMiB);
+}
+
+TEST(Report, TheProcessesPeakCountsBlocksBesideThePoolAndNoSegmentTwice) {
+  Job job;
+  const uint64_t beside = job.allocate(Job::kDriver, 10 * kGiB);
+  job.segment(4 * kGiB, 3 * kGiB);
+  job.free(Job::kDriver, beside);
+  job.segment(2 * kGiB, 2 * kGiB);
+  job.exit(0);
+  const MemoryState device = job.report().devices.at(0);
+  EXPECT_EQ(device.process_peak.requested, 13 * kGiB);
+  EXPECT_EQ(device.process_peak.reserved, 14 * kGiB);
+  EXPECT_EQ(device.main().peak.requested, 5 * kGiB);
 }
 
 TEST(Report, PeakAndHoldersMatchAPlainTallyAcrossCheckpoints) {
@@ -120,8 +144,8 @@ TEST(Report, SaysWhatWasLostAndWhatDisagreed) {
   job.note([](trace::Note& note) { note.mutable_gap()->set_lost_events(12); });
   job.note([](trace::Note& note) { note.mutable_audit()->set_allocated_difference(-512); });
   const Report report = job.report();
-  EXPECT_THAT(report.notes, Contains(HasSubstr("lacks 12 events")));
-  EXPECT_THAT(report.notes, Contains(HasSubstr("differed by -512 B allocated")));
+  EXPECT_THAT(say(report.notes), Contains(HasSubstr("lacks 12 events")));
+  EXPECT_THAT(say(report.notes), Contains(HasSubstr("differed by -512 B allocated")));
 }
 
 }  // namespace

@@ -22,10 +22,41 @@ class Survival : public testing::Test {
   uint64_t survived_ = 0;
 };
 
-TEST_F(Survival, AJobThatEndsWellSurvivedEverything) {
+TEST_F(Survival, AnExitStatusExcusesNothing) {
   job_.refuse(Job::kPool, kGiB);
-  EXPECT_EQ(fatal_after_exit(0), 0);
+  EXPECT_EQ(fatal_after_exit(0), kGiB);
+  EXPECT_EQ(job_.report().caught, true);
+}
+
+TEST_F(Survival, TheSameWorkAtHalfTheSizeIsARecovery) {
+  job_.refuse(Job::kPool, kGiB);
+  job_.allocate(Job::kPool, kGiB / 2, 4);
+  EXPECT_EQ(fatal_after_exit(1), 0);
+  EXPECT_EQ(job_.report().recovered_count, 1);
+  const Report asked = job_.report({.moment = MomentKind::kFailure});
+  EXPECT_TRUE(asked.recovered);
+  EXPECT_EQ(asked.failure->requested, kGiB);
+}
+
+TEST_F(Survival, AFallbackDoesNotHideTheFailureAfterIt) {
+  job_.refuse(Job::kDriver, 8 * kGiB);
+  job_.allocate(Job::kDriver, 6 * kGiB, 2);
+  job_.refuse(Job::kDriver, kGiB);
+  EXPECT_EQ(fatal_after_exit(1), kGiB);
   EXPECT_EQ(survived_, 1);
+}
+
+TEST_F(Survival, AServerThatTurnsAwayLargeRequestsHasFailed) {
+  for (int request = 0; request < 15; ++request) {
+    job_.allocate(Job::kPool, 512, 1);
+    job_.allocate(Job::kPool, 4096, 4);
+  }
+  for (uint64_t request = 1; request <= 15; ++request) {
+    job_.allocate(Job::kPool, 512, 1);
+    job_.refuse(Job::kPool, kGiB + request);
+  }
+  EXPECT_EQ(fatal_after_exit(0), kGiB + 15);
+  EXPECT_EQ(job_.report().recovered_count, 0);
 }
 
 TEST_F(Survival, APoolsOwnRetryIsNotCounted) {
@@ -49,13 +80,13 @@ TEST_F(Survival, AHandlersFewBlocksProveNothing) {
 
 TEST_F(Survival, RealWorkOnTheSameThreadDoes) {
   job_.refuse(Job::kPool, kGiB);
-  work(Job::kPool, 20);
+  work(Job::kPool, 300);
   EXPECT_EQ(fatal_after_exit(1), 0);
 }
 
 TEST_F(Survival, AnUncaughtOutOfMemoryErrorOutweighsLaterWork) {
   job_.refuse(Job::kPool, kGiB);
-  work(Job::kPool, 20);
+  work(Job::kPool, 300);
   job_.note([](trace::Note& note) { note.mutable_teardown()->add_exception("torch.OutOfMemoryError"); });
   EXPECT_EQ(fatal_after_exit(1), kGiB);
   EXPECT_EQ(survived_, 0);

@@ -1,8 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "analyzer/symbols/function_name.h"
-#include "analyzer/symbols/operations.h"
-#include "analyzer/symbols/ownership.h"
+#include "analyzer/symbols/packages.h"
+#include "frameworks/pytorch/pytorch.h"
 
 namespace whyoom {
 namespace {
@@ -19,36 +22,58 @@ TEST(FunctionName, KeepsOnlyTheQualifiedName) {
   EXPECT_EQ(short_function_name("_Znwm"), "operator new");
 }
 
-std::vector<Frame> native(std::initializer_list<const char*> functions) {
-  std::vector<Frame> frames;
-  for (const char* function : functions) frames.push_back({.function = function, .module = "libtorch_cpu.so"});
-  return frames;
+Attribution native(std::initializer_list<const char*> functions) {
+  Attribution where;
+  for (const char* function : functions) where.stack.push_back({.function = function, .module = "libtorch_cpu.so"});
+  frameworks::read_torch_op(where);
+  return where;
 }
 
 TEST(Operations, TheOutermostOpWithoutItsOverload) {
-  EXPECT_EQ(find_op(native({"at::_ops::empty_memory_format::call", "at::_ops::linear::call"})), "aten::linear");
-  EXPECT_EQ(find_op(native({"at::_ops::add__Tensor::call"})), "aten::add_");
-  EXPECT_EQ(find_op(native({"at::_ops::sum_dim_IntList::call"})), "aten::sum");
-  EXPECT_EQ(find_op(native({"at::_ops::to_dtype_layout::call"})), "aten::to");
-  EXPECT_EQ(find_op(native({"at::meta::structured_gelu::meta"})), "aten::gelu");
-  EXPECT_EQ(find_op(native({"main"})), "");
+  EXPECT_EQ(native({"at::_ops::empty_memory_format::call", "at::_ops::linear::call"}).op, "aten::linear");
+  EXPECT_EQ(native({"at::_ops::add__Tensor::call"}).op, "aten::add_");
+  EXPECT_EQ(native({"at::_ops::sum_dim_IntList::call"}).op, "aten::sum");
+  EXPECT_EQ(native({"at::_ops::to_dtype_layout::call"}).op, "aten::to");
+  EXPECT_EQ(native({"at::meta::structured_gelu::meta"}).op, "aten::gelu");
+  EXPECT_EQ(native({"main"}).op, "");
 }
 
 TEST(Operations, AnOpOutsideTheNodeIsNotItsOwn) {
   const auto stack =
       native({"at::_ops::mm::call", "torch::autograd::generated::MmBackward0::apply", "at::_ops::_backward::call"});
-  EXPECT_EQ(find_op(stack), "aten::mm");
-  EXPECT_EQ(find_autograd_node(stack), "MmBackward0");
-  EXPECT_EQ(find_autograd_node(native({"torch::autograd::AccumulateGrad::apply"})), "AccumulateGrad");
+  EXPECT_EQ(stack.op, "aten::mm");
+  EXPECT_EQ(stack.autograd_node, "MmBackward0");
+  EXPECT_EQ(native({"torch::autograd::AccumulateGrad::apply"}).autograd_node, "AccumulateGrad");
+}
+
+bool is_installed(const std::string& file, bool reads_disk = false) {
+  const Catalog catalog;
+  return Packages(catalog, reads_disk)[file].owner != Owner::kUser;
+}
+
+TEST(Ownership, KnowsWindowsPathsAndAnyCacheOfGeneratedCode) {
+  EXPECT_TRUE(is_installed(R"(C:\Users\a\venv\Lib\site-packages\torch\nn\functional.py)"));
+  EXPECT_TRUE(is_installed(R"(C:\Python311\Lib\threading.py)"));
+  EXPECT_FALSE(is_installed(R"(C:\Users\a\lib\train.py)"));
+  EXPECT_TRUE(is_installed("/scratch/cache/xy/cxyk3n5bq7dmzv2w4e6r7t2y3u4i5o6p7a2s3d4f5g6h7j2k3l4z.py"));
+}
+
+TEST(Ownership, PipsRecordShowsWhatWasInstalledWithTarget) {
+  const std::filesystem::path folder = testing::TempDir() + "whyoom-target-" + std::to_string(getpid());
+  create_directories(folder / "tool-1.0.dist-info");
+  std::ofstream(folder / "tool-1.0.dist-info/RECORD") << "tool/model.py,sha256=0,10\r\n";
+  EXPECT_TRUE(is_installed(folder / "tool/model.py", true));
+  EXPECT_FALSE(is_installed(folder / "train.py", true));
+  remove_all(folder);
 }
 
 TEST(Ownership, TellsTheUsersPythonFromInstalledCode) {
   for (const char* file : {"train.py", "/home/a/bin/train.py", "<string>", "/tmp/ipykernel_1/2.py"}) {
-    EXPECT_FALSE(is_installed_python(file)) << file;
+    EXPECT_FALSE(is_installed(file)) << file;
   }
   for (const char* file : {"/v/lib/python3.12/site-packages/x.py", "/usr/lib/python3.11/threading.py", "<frozen runpy>",
                            "/v/bin/accelerate", "/tmp/torchinductor_a/xy/z.py"}) {
-    EXPECT_TRUE(is_installed_python(file)) << file;
+    EXPECT_TRUE(is_installed(file)) << file;
   }
 }
 

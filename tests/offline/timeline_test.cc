@@ -39,11 +39,12 @@ Job restless_job(uint32_t seed, int events, std::vector<uint64_t>& spike_times) 
 TEST(Timeline, KeepsEverySpikeInBoundedSpace) {
   std::vector<uint64_t> spike_times;
   const ScratchFile file(restless_job(1, 200'000, spike_times).bytes());
-  Investigation source = investigate({file.path()}, {.figures_only = true});
+  Investigation source = investigate({file.path()}, {.depth = Depth::kCause});
   const DeviceTimeline device = build_timeline(source, {.columns = 64}).devices.at(0);
 
   EXPECT_LT(device.levels.size(), 1000);
-  const Band& spikes = *std::ranges::find(device.holders, "train.py:4", &Band::name);
+  const Band& spikes =
+      *std::ranges::find(device.holders, "train.py:4", [](const Band& band) { return say(band.name); });
   for (size_t index = 0; index < spike_times.size(); ++index) {
     const auto level =
         std::ranges::find(device.levels, spike_times[index], [](const Level& some) { return some.moment.time; });
@@ -58,9 +59,9 @@ TEST(Timeline, EveryLevelIsAStateThatTheReportFindsToo) {
   for (const uint32_t seed : {2, 3, 4}) {
     std::vector<uint64_t> spike_times;
     const ScratchFile file(restless_job(seed, 2000, spike_times).bytes());
-    Investigation source = investigate({file.path()}, {.figures_only = true});
+    Investigation source = investigate({file.path()}, {.depth = Depth::kCause});
     const auto report_at = [&](uint64_t time) {
-      return analyze({file.path()}, {.moment = MomentKind::kTime, .time = time, .figures_only = true});
+      return analyze({file.path()}, {.moment = MomentKind::kTime, .time = time, .depth = Depth::kCause});
     };
     size_t stills = 0;
     const auto check_still = [&](const Still& still, const Replay& state) {
@@ -75,8 +76,8 @@ TEST(Timeline, EveryLevelIsAStateThatTheReportFindsToo) {
       const Report report = report_at(device.levels[index].moment.time);
       EXPECT_EQ(device.levels[index].requested, report.devices[0].pool->current.requested);
       std::map<std::string, uint64_t> held;
-      for (const Holder& holder : report.holders) held[holder.where.name()] = holder.bytes;
-      for (const Band& band : device.holders) EXPECT_EQ(band.bytes[index], held[band.name]) << band.name;
+      for (const Holder& holder : report.holders) held[name_of(holder.where)] = holder.bytes;
+      for (const Band& band : device.holders) EXPECT_EQ(band.bytes[index], held[say(band.name)]) << say(band.name);
     }
   }
 }
@@ -90,7 +91,7 @@ TEST(Timeline, MarksCountEveryRefusalButAPoolsOwnRetries) {
   }
   job.exit(0);
   const ScratchFile file(job.bytes());
-  Investigation source = investigate({file.path()}, {.figures_only = true});
+  Investigation source = investigate({file.path()}, {.depth = Depth::kCause});
   const DeviceTimeline device = build_timeline(source, {.columns = 64}).devices.at(0);
   uint64_t marked = 0;
   for (const RefusalMark& mark : device.refusals) marked += mark.count;
@@ -109,15 +110,15 @@ TEST(AddressMap, MergingKeepsEveryByteTheLargestHoleAndItsPin) {
   }
   job.allocate(Job::kDriver, 100 * kMiB);
   const ScratchFile file(job.bytes());
-  const Investigation source = investigate({file.path()}, {.moment = MomentKind::kEnd, .figures_only = true});
-  const Replay state = source.history.replay_to(source.moment.position);
-  const DeviceReport& device = source.report.devices[0];
+  const Investigation source = investigate({file.path()}, {.moment = MomentKind::kEnd, .depth = Depth::kCause});
+  const Replay state = source.store->replay_to(source.moment.position);
+  const MemoryState& device = source.report.devices[0];
 
   for (const size_t detail : {50, 1'000'000}) {
     MapPiece sum;
     size_t count = 0;
     std::vector<uint32_t> pins;
-    for (const MapSegment& segment : map_addresses(state, *source.history.catalog, 0, detail)) {
+    for (const MapSegment& segment : map_addresses(state, source.store->catalog, 0, detail)) {
       uint64_t filled = 0;
       for (const MapPiece& piece : segment.pieces) {
         filled += piece.bytes;

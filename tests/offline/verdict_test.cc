@@ -50,7 +50,7 @@ TEST_F(Causes, FragmentationBlamesThePins) {
 TEST_F(Causes, HolesOfAnotherStreamAreNamedAsSuch) {
   fill_with_pinned_segments(5);
   const Verdict verdict = fail(800 * kMiB);
-  EXPECT_THAT(verdict.summary, HasSubstr("other stream"));
+  EXPECT_THAT(say(verdict.summary), HasSubstr("other stream"));
 }
 
 TEST_F(Causes, ANeighbourIsTheCauseOnlyIfItsShareWouldHaveSufficed) {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "analyzer/whatif/pool_config.h"
+#include "analyzer/whatif/allocator.h"
 #include "tests/offline/pool_job.h"
 #include "viewer/text/whatif.h"
 
@@ -11,7 +11,6 @@ namespace {
 
 using testing::Contains;
 using testing::HasSubstr;
-using testing::ThrowsMessage;
 
 constexpr uint64_t kRoom = PoolJob::kCard - PoolJob::kContext;
 
@@ -20,7 +19,7 @@ TEST(WhatIf, NothingIsPredictedFromARecordingThatTheModelDoesNotReproduce) {
   job.tensor(kGiB);
   job.block(job.grow(4 * kGiB), kGiB);
   const WhatIf result = ask_what_if(job.succeed(), {.settings = "expandable_segments:True"});
-  EXPECT_THAT(result.obstacle, HasSubstr("at request 2"));
+  EXPECT_THAT(say(result.obstacle), HasSubstr("at request 2"));
   const Json json = to_json(result);
   EXPECT_EQ(json["reproduced"], false);
   for (const char* key : {"peak_reserved_bytes", "passes_failure", "spare_bytes", "smallest"})
@@ -104,13 +103,13 @@ TEST(WhatIf, BadSettingsAreNamed) {
                                           {"per_process_memory_fraction:nan", "above 0"},
                                           {"backend:cudaMallocAsync", "only backend:native"}}) {
     const Question question{.settings = settings};
-    EXPECT_THAT([&] { ask_what_if(run, question); }, ThrowsMessage<InputError>(HasSubstr(message)));
+    EXPECT_THAT([&] { ask_what_if(run, question); }, IsRejected(message));
   }
 }
 
 TEST(WhatIf, DivisionsByRange) {
   PoolConfig config;
-  apply_settings(config, "roundup_power2_divisions:[4:8,32:2,>:1]");
+  allocator_of("pytorch").apply({.settings = "roundup_power2_divisions:[4:8,32:2,>:1]"}, config);
   EXPECT_THAT(config.divisions, testing::ElementsAre(8, 8, 8, 0, 0, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1));
 }
 
@@ -118,7 +117,7 @@ TEST(WhatIf, APoolWithoutAModelIsRefused) {
   PoolJob job("cupy", "13.0");
   job.tensor(kGiB);
   const Investigation run = job.succeed();
-  EXPECT_THAT([&] { ask_what_if(run, {}); }, ThrowsMessage<InputError>(HasSubstr("no model of CuPy")));
+  EXPECT_THAT([&] { ask_what_if(run, {}); }, IsRejected("no model of CuPy"));
 }
 
 Investigation train(uint64_t batch) {
@@ -139,15 +138,15 @@ TEST(Forecast, FollowsEachRequestRatherThanThePeak) {
     std::array runs{train(2), train(other)};
     const WhatIf result = forecast_batch(runs, {2, other}, {});
     EXPECT_EQ(result.forecast->largest_batch, (kRoom - 4 * kGiB) / (100 * kMiB)) << other;
-    EXPECT_THAT(result.notes, Contains(HasSubstr("straight line")));
+    EXPECT_THAT(say(result.notes), Contains(HasSubstr("straight line")));
   }
 }
 
 TEST(Forecast, RefusesRunsThatCannotGiveOne) {
   std::array swapped{train(2), train(4)};
-  EXPECT_THAT([&] { forecast_batch(swapped, {4, 2}, {}); }, ThrowsMessage<InputError>(HasSubstr("order")));
+  EXPECT_THAT([&] { forecast_batch(swapped, {4, 2}, {}); }, IsRejected("order"));
   std::array failed{train(200), train(300)};
-  EXPECT_THAT([&] { forecast_batch(failed, {200, 300}, {}); }, ThrowsMessage<InputError>(HasSubstr("both")));
+  EXPECT_THAT([&] { forecast_batch(failed, {200, 300}, {}); }, IsRejected("both"));
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 int main(int /*argc*/, char** argv) try {
   using namespace whyoom;
-  const History history = read_history(std::make_unique<TraceFile>(argv[1]));
-  Stacks stacks(*history.catalog);
+  const TraceStore history(std::make_unique<TraceFile>(argv[1]));
+  Stacks& stacks = history.stacks();
   nlohmann::json by_size;
   for (const LiveBlock& live : live_blocks(history.replay_to(history.end.position), 0)) {
     nlohmann::json& frames = by_size[std::to_string(live.block.requested)];

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <random>
 
-#include "analyzer/store/history.h"
+#include "analyzer/store/trace_store.h"
 #include "tests/recorder/writer_fixture.h"
 
 namespace whyoom::recorder {
@@ -92,11 +92,11 @@ TEST(CoreImage, HoldsEveryEventUpToAnyInstant) {
     kill(job, SIGCONT);
     EXPECT_TRUE(recovered.has_end);
 
-    const History history = read_history(std::make_unique<TraceFile>(ScratchFile(recovered.trace).path()));
+    const TraceStore history(std::make_unique<TraceFile>(ScratchFile(recovered.trace).path()));
     const uint64_t events = history.events + (history.thinned ? history.thinned->events : 0);
     EXPECT_THAT(events, testing::AnyOf(at_least, at_least + 1));
     EXPECT_EQ(history.devices.at(0).usage.pool.current.requested, live_bytes_after(events));
-    EXPECT_EQ(history.catalog->sites.all().size(), 4);
+    EXPECT_EQ(history.catalog.sites.all().size(), 4);
     EXPECT_LT(recovered.trace.size(), 6 * kMiB);
     thinned += history.thinned.has_value();
   }
@@ -131,15 +131,15 @@ TEST(Writer, ALaterTraceHasEarlierDefinitionsAndBlocksButNoEarlierEnding) {
   recorder.writer.close();
   recorder.ring.append({EventKind::ALLOC, Job::kPool, 3, 0, 0, 1, 8, 8192, 10, 512});
   recorder.writer.drain();
-  EXPECT_EQ(read_history(std::make_unique<TraceFile>(recorder.path())).events, 1);
+  EXPECT_EQ(TraceStore(std::make_unique<TraceFile>(recorder.path())).events, 1);
 
   const ScratchFile second("");
   recorder.open(second.path());
   const Report report = analyze({second.path()}, {});
   EXPECT_EQ(report.holders.at(0).bytes, 110);
   EXPECT_EQ(report.holders.at(0).where.frames.at(0).line, 3);
-  EXPECT_THAT(report.notes, testing::Not(testing::Contains(testing::HasSubstr("detached"))));
-  EXPECT_THAT(report.notes, testing::Not(testing::Contains("about the first trace")));
+  EXPECT_THAT(say(report.notes), testing::Not(testing::Contains(testing::HasSubstr("detached"))));
+  EXPECT_THAT(say(report.notes), testing::Not(testing::Contains("about the first trace")));
 
   recorder.writer.close();
   recorder.writer.forget_blocks();

@@ -62,19 +62,19 @@ class Journal : public testing::Test {
     Report report = analyze({recorder.path()}, {.moment = MomentKind::kEnd});
     EXPECT_EQ(report.holders.size(), kThreads);
     for (const Holder& holder : report.holders) EXPECT_EQ(holder.bytes, left_live.at(holder.where.frames.at(0).line));
-    EXPECT_EQ(std::ranges::count_if(report.notes, [](const std::string& note) { return std::isdigit(note[0]); }),
+    EXPECT_EQ(std::ranges::count_if(say(report.notes), [](const std::string& note) { return std::isdigit(note[0]); }),
               kThreads * kSteps / 1000);
-    EXPECT_EQ(report.events + report.lost_events, kThreads * kSteps);
-    EXPECT_TRUE(report.complete);
+    EXPECT_EQ(report.events + report.coverage.lost_events, kThreads * kSteps);
+    EXPECT_FALSE(report.coverage.ends_early);
     const auto tells_of_loss = [](const std::string& note) { return note.find("fast enough") != std::string::npos; };
-    EXPECT_EQ(std::ranges::any_of(report.notes, tells_of_loss), report.lost_events != 0);
+    EXPECT_EQ(std::ranges::any_of(say(report.notes), tells_of_loss), report.coverage.lost_events != 0);
     return report;
   }
 };
 
-TEST_F(Journal, PatientProducersLoseNothing) { EXPECT_EQ(record(60s, 0ms).lost_events, 0); }
+TEST_F(Journal, PatientProducersLoseNothing) { EXPECT_EQ(record(60s, 0ms).coverage.lost_events, 0); }
 
-TEST_F(Journal, ASlowWriterCostsHistoryButNotLiveBlocks) { EXPECT_GT(record(0ms, 2ms).lost_events, 0); }
+TEST_F(Journal, ASlowWriterCostsHistoryButNotLiveBlocks) { EXPECT_GT(record(0ms, 2ms).coverage.lost_events, 0); }
 
 TEST_F(Journal, BlocksThatWereLiveAtARefusalAreKept) {
   Recorder recorder(kSlots, 0ms);

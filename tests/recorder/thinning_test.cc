@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "analyzer/store/history_follower.h"
+#include "analyzer/store/trace_store.h"
 #include "tests/recorder/writer_fixture.h"
 
 namespace whyoom::recorder {
@@ -45,6 +45,11 @@ class Script {
   }
   void spike(uint64_t bytes) {
     allocate(3, kSlab + kGiB, bytes);
+    free(kSlab + kGiB);
+  }
+  // The refused line again, at half the size, which is a recovery.
+  void retry(uint64_t refused) {
+    allocate(4, kSlab + kGiB, refused / 2);
     free(kSlab + kGiB);
   }
   void sample() {
@@ -90,7 +95,7 @@ uint64_t bytes_on_disk(const fs::path& trace) {
 }
 
 auto figures(const Report& report) {
-  std::vector<uint64_t> numbers{report.moment_time, report.survived_count, report.complete,
+  std::vector<uint64_t> numbers{report.moment_time, report.survived_count, report.coverage.ends_early,
                                 static_cast<uint64_t>(report.verdict.cause)};
   for (const auto& refusal : {report.failure, report.largest_survived}) {
     numbers.insert(numbers.end(), {refusal ? refusal->time : 0, refusal ? *refusal->requested : 0});
@@ -140,15 +145,15 @@ TEST_F(Thinning, AnEarlyPeakAndTheFirstBlockOutlastTheirEvents) {
   const Report report = analyze({bounded_.path()}, {});
   EXPECT_EQ(report.holders.front().bytes, 3 * kGiB);
   EXPECT_EQ(report.holders.back().bytes, 12345);
-  EXPECT_THAT(report.notes, testing::Contains(HasSubstr("--max-size")));
+  EXPECT_THAT(say(report.notes), testing::Contains(HasSubstr("--max-size")));
   EXPECT_THAT([&] { analyze({bounded_.path()}, {.moment = MomentKind::kTime, .time = 1000}); },
-              testing::ThrowsMessage<InputError>(HasSubstr("were removed")));
+              IsRejected("were removed"));
 }
 
 TEST_F(Thinning, TheTimelineBoundsEveryRemovedEvent) {
   record(2, [](Script& script) { script.churn(800'000); });
-  const History whole = read_history(std::make_unique<TraceFile>(whole_.path()));
-  const History bounded = read_history(std::make_unique<TraceFile>(bounded_.path()));
+  const TraceStore whole(std::make_unique<TraceFile>(whole_.path()));
+  const TraceStore bounded(std::make_unique<TraceFile>(bounded_.path()));
   ASSERT_TRUE(bounded.thinned);
   EXPECT_EQ(bounded.events + bounded.thinned->events, whole.events);
 
@@ -181,6 +186,7 @@ TEST_F(Thinning, AFatalRefusalOutlastsOtherThreadsAndTheirRefusals) {
     for (int round = 0; round < 400; ++round) {
       if (round == 30) script.refuse(Job::kPool, 9 * kGiB, 2);
       script.refuse(Job::kPool, 8 * kGiB + script.random()() % kGiB, 1);
+      script.retry(8 * kGiB);
       script.churn(2000);
     }
     script.exit(1);
@@ -195,6 +201,7 @@ TEST_F(Thinning, BurstsOfRefusalsAreCountedAsInTheWholeTrace) {
     for (int round = 0; round < 8; ++round) {
       for (int burst = 0; burst < 300; ++burst)
         script.refuse(round % 2 != 0 ? Job::kPool : Job::kDriver, kGiB + burst, 1);
+      script.retry(kGiB);
       script.churn(100'000);
     }
     script.exit(1);
@@ -221,16 +228,17 @@ TEST_F(Thinning, ATraceIsReadWholeWhileItIsWrittenAndThinned) {
   std::atomic<bool> done = false;
   std::atomic<int> reads = 0;
   const std::jthread reader([&] {
-    HistoryFollower follower(bounded_.path());
+    TraceStore follower(bounded_.path());
     for (uint64_t followed = 0, read = 0; !done; ++reads) {
-      const auto all_events = [](const History& history) {
+      const auto all_events = [](const TraceStore& history) {
         return history.events + (history.thinned ? history.thinned->events : 0);
       };
-      const uint64_t now_followed = all_events(follower.catch_up());
+      follower.catch_up(false);
+      const uint64_t now_followed = all_events(follower);
       EXPECT_GE(now_followed, std::exchange(followed, now_followed));
-      const History history = read_history(std::make_unique<TraceFile>(bounded_.path()));
+      const TraceStore history(std::make_unique<TraceFile>(bounded_.path()));
       EXPECT_GE(all_events(history), std::max(followed, std::exchange(read, all_events(history))));
-      EXPECT_TRUE(history.complete);
+      EXPECT_FALSE(history.coverage.ends_early);
     }
   });
   bounded_.serve_during([&] {

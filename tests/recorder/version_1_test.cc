@@ -8,7 +8,7 @@ namespace {
 // `scenarios fill` on a simulated card of 1 GiB, as the first release recorded it. Never record it again.
 TEST(Version1, ATraceOfTheFirstReleaseOpensWhole) {
   const Report report = analyze({std::filesystem::path(WHYOOM_TEST_DATA) / "version_1.whyoom"}, {});
-  EXPECT_TRUE(report.complete);
+  EXPECT_FALSE(report.coverage.ends_early);
   EXPECT_EQ(report.events, 9);
   EXPECT_EQ(report.process.exit_status, 1);
   EXPECT_EQ(report.verdict.cause, Cause::kCapacity);

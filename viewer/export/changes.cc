@@ -2,22 +2,16 @@
 
 #include <algorithm>
 
-#include "analyzer/timeline/sweep.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 namespace {
-
-const Block* find_block(const LiveTable& table, uint16_t heap, uint64_t address) {
-  if (heap >= table.heaps().size()) return nullptr;
-  const auto found = table.heaps()[heap].blocks().find(address);
-  return found != table.heaps()[heap].blocks().end() ? &found->second : nullptr;
-}
 
 // Whether `table` already has what `event`, a row of a checkpoint, would add.
 bool has(const LiveTable& table, const Event& event) {
   if (event.heap >= table.heaps().size()) return false;
   const HeapState& heap = table.heaps()[event.heap];
-  const Block* block = find_block(table, event.heap, event.address);
+  const Block* block = table.find(event.heap, event.address);
   switch (event.kind) {
     case EventKind::ALLOC:
       return block != nullptr && block->time == event.time && block->size == event.size && block->site == event.site;
@@ -35,7 +29,7 @@ bool has(const LiveTable& table, const Event& event) {
 
 class Changes {
  public:
-  Changes(const History& history, const ChangeVisitor& visitor) : visitor_(visitor), replay_(*history.catalog) {}
+  Changes(const TraceStore& store, const ChangeVisitor& visitor) : visitor_(visitor), replay_(store.catalog) {}
 
   void on_chunk(const TraceChunk& chunk, Position start) {
     if (!chunk.checkpoint()) return;
@@ -68,7 +62,7 @@ class Changes {
   void on_event(Event event, Position after) {
     clock_ = std::max(clock_, event.time);
     const Block* old = event.kind == EventKind::ALLOC || !has_details(event.kind)
-                           ? find_block(replay_.table(), event.heap, event.address)
+                           ? replay_.table().find(event.heap, event.address)
                            : nullptr;
     if (event.kind == EventKind::ALLOC && old != nullptr) {
       on_event({.kind = EventKind::FREE, .heap = event.heap, .time = event.time, .address = event.address}, after);
@@ -95,9 +89,9 @@ class Changes {
 
 }  // namespace
 
-Replay for_each_change(const History& history, Position until, const ChangeVisitor& visitor) {
-  Changes changes(history, visitor);
-  sweep(history, changes, until);
+Replay for_each_change(const TraceStore& store, Position until, const ChangeVisitor& visitor) {
+  Changes changes(store, visitor);
+  store.walk(changes, until);
   return std::move(changes).finish();
 }
 

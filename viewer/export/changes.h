@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "analyzer/store/history.h"
+#include "analyzer/store/trace_store.h"
 
 namespace whyoom {
 
@@ -14,6 +14,6 @@ struct ChangeVisitor {
 };
 
 // Where events are missing, those that lead to the next checkpoint stand in for them. Returns the last state.
-Replay for_each_change(const History& history, Position until, const ChangeVisitor& visitor);
+Replay for_each_change(const TraceStore& store, Position until, const ChangeVisitor& visitor);
 
 }  // namespace whyoom

@@ -23,7 +23,7 @@ std::string cell(std::string_view text) {
   return quoted + '"';
 }
 
-std::string_view name_of(EventKind kind) {
+std::string_view event_name(EventKind kind) {
   constexpr std::string_view kNames[] = {
       "",        "alloc", "free", "free_requested", "segment_alloc", "segment_free", "segment_map", "segment_unmap",
       "reserve", "map"};
@@ -33,7 +33,7 @@ std::string_view name_of(EventKind kind) {
 class CsvWriter {
  public:
   CsvWriter(Investigation& source, const ExportScope& scope, std::ostream& out)
-      : catalog_(*source.history.catalog), stacks_(*source.stacks), scope_(scope), out_(out) {
+      : catalog_(source.store->catalog), stacks_(source.store->stacks()), scope_(scope), out_(out) {
     prepare_all_sites(source);
     out << kHeader;
   }
@@ -66,7 +66,7 @@ class CsvWriter {
     std::string& cells = sites_[site];
     if (!cells.empty()) return cells;
     const Frame line = stacks_.line_with_source(site).value_or(Frame());
-    return cells = fmt::format("{},{},{},{},{},{}", site != 0 ? cell(stacks_[site].name()) : "",
+    return cells = fmt::format("{},{},{},{},{},{}", site != 0 ? cell(name_of(stacks_[site])) : "",
                                cell(line.file.empty() ? line.module : line.file),
                                line.line != 0 ? std::to_string(line.line) : "", cell(line.function),
                                cell(stacks_[site].op), cell(line.source));
@@ -92,7 +92,7 @@ void export_csv(Investigation& source, const ExportScope& scope, std::ostream& o
     sizes.clear();
     fmt::format_to(std::back_inserter(sizes), "{:#x},{},{}", event.address, of_block ? event.requested : event.size,
                    event.size);
-    writer.row(name_of(event.kind), event, {sizes.data(), sizes.size()}, state);
+    writer.row(event_name(event.kind), event, {sizes.data(), sizes.size()}, state);
   };
   const auto on_refusal = [&](const trace::Refusal& refusal, const Moment& moment, const Replay& state) {
     const Event event{.heap = static_cast<uint16_t>(refusal.heap()),
@@ -101,7 +101,7 @@ void export_csv(Investigation& source, const ExportScope& scope, std::ostream& o
                       .time = moment.time};
     writer.row("refused", event, refusal.has_requested() ? fmt::format(",{},", refusal.requested()) : ",,", state);
   };
-  for_each_change(source.history, scope.until, {on_event, on_refusal});
+  for_each_change(*source.store, scope.until, {on_event, on_refusal});
 }
 
 }  // namespace whyoom

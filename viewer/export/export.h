@@ -3,7 +3,8 @@
 
 #include <ostream>
 
-#include "analyzer/investigation.h"
+#include "analyzer/analyze.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 

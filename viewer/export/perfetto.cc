@@ -2,7 +2,7 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "analyzer/explain/diagnosis.h"
+#include "analyzer/report.h"
 #include "analyzer/timeline/timeline.h"
 #include "viewer/export/export.h"
 #include "viewer/text/terminal.h"
@@ -10,7 +10,7 @@
 namespace whyoom {
 namespace {
 
-using Message = protozero::pbf_writer;
+using Writer = protozero::pbf_writer;
 
 // Every event of a short run, and as much of a long one as Perfetto's page opens with ease.
 constexpr size_t kColumns = 100'000;
@@ -44,15 +44,15 @@ class PerfettoWriter {
 
   void write() {
     const ProcessSummary& job = source_.report.process;
-    const uint64_t root = add_track(0, [&](Message& descriptor) {
-      Message owner(descriptor, track::kProcess);
+    const uint64_t root = add_track(0, [&](Writer& descriptor) {
+      Writer owner(descriptor, track::kProcess);
       owner.add_uint32(process::kPid, std::max(job.pid, 1U));
       owner.add_string(process::kName, fmt::format("rank {}", job.rank));
     });
     for (const DeviceTimeline& timeline : build_timeline(source_, {.columns = kColumns}).devices) {
       if (scope_.covers(timeline.device)) write_device(root, timeline);
     }
-    if (const Diagnosis* diagnosis = source_.report.diagnosis.get()) write_steps(root, diagnosis->steps);
+    if (source_.report.diagnosis) write_steps(root, source_.report.diagnosis->steps);
   }
 
  private:
@@ -60,11 +60,11 @@ class PerfettoWriter {
   void add_packet(std::optional<uint64_t> time, int body, const Fill& fill) {
     buffer_.clear();
     {
-      Message trace(buffer_);
-      Message packet(trace, kPacket);
+      Writer trace(buffer_);
+      Writer packet(trace, kPacket);
       if (time) packet.add_uint64(packet::kTimestamp, *time * 1000);
       packet.add_uint32(packet::kSequence, 1);
-      Message message(packet, body);
+      Writer message(packet, body);
       fill(message);
     }
     out_ << buffer_;
@@ -72,7 +72,7 @@ class PerfettoWriter {
 
   template <class Fill>
   uint64_t add_track(uint64_t parent, const Fill& fill) {
-    add_packet({}, packet::kTrackDescriptor, [&](Message& descriptor) {
+    add_packet({}, packet::kTrackDescriptor, [&](Writer& descriptor) {
       descriptor.add_uint64(track::kUuid, ++tracks_);
       if (parent != 0) descriptor.add_uint64(track::kParent, parent);
       fill(descriptor);
@@ -81,15 +81,15 @@ class PerfettoWriter {
   }
 
   uint64_t add_named_track(uint64_t parent, const std::string& name, bool counts_bytes = false) {
-    return add_track(parent, [&](Message& descriptor) {
+    return add_track(parent, [&](Writer& descriptor) {
       descriptor.add_string(track::kName, inert(name));
-      if (counts_bytes) Message(descriptor, track::kCounter).add_enum(counter::kUnit, counter::kUnitBytes);
+      if (counts_bytes) Writer(descriptor, track::kCounter).add_enum(counter::kUnit, counter::kUnitBytes);
     });
   }
 
   template <class Fill>
   void add_event(uint64_t on_track, event::Type type, uint64_t time, const Fill& fill) {
-    add_packet(time, packet::kTrackEvent, [&](Message& message) {
+    add_packet(time, packet::kTrackEvent, [&](Writer& message) {
       message.add_enum(event::kType, type);
       message.add_uint64(event::kTrack, on_track);
       fill(message);
@@ -103,7 +103,7 @@ class PerfettoWriter {
     for (size_t index = 0; index < levels.size() && levels[index].moment.position <= scope_.until; ++index) {
       if (index != 0 && value(index) == value(index - 1)) continue;
       add_event(on_track, event::kCounter, levels[index].moment.time,
-                [&](Message& message) { message.add_uint64(event::kCounterValue, value(index)); });
+                [&](Writer& message) { message.add_uint64(event::kCounterValue, value(index)); });
     }
   }
 
@@ -120,7 +120,7 @@ class PerfettoWriter {
     for (const auto& [title, bands] : {std::pair("holders", &timeline.holders), {"categories", &timeline.categories}}) {
       const uint64_t parent = bands->empty() ? 0 : add_named_track(group, title);
       for (const Band& band : *bands)
-        write_counter(parent, band.name, levels, [&](size_t index) { return band.bytes[index]; });
+        write_counter(parent, say(band.name), levels, [&](size_t index) { return band.bytes[index]; });
     }
     const uint64_t refusals = timeline.refusals.empty() ? 0 : add_named_track(group, place + " refusals");
     for (const RefusalMark& mark : timeline.refusals) {
@@ -129,28 +129,28 @@ class PerfettoWriter {
   }
 
   void write_refusal(uint64_t on_track, const RefusalMark& mark) {
-    add_event(on_track, event::kInstant, mark.moment.time, [&](Message& message) {
+    add_event(on_track, event::kInstant, mark.moment.time, [&](Writer& message) {
       message.add_string(event::kName, "refused");
       const auto annotate = [&](const char* name) {
-        Message note(message, event::kAnnotation);
+        Writer note(message, event::kAnnotation);
         note.add_string(annotation::kName, name);
         return note;
       };
       if (mark.requested) annotate("requested_bytes").add_uint64(annotation::kNumber, *mark.requested);
       annotate("count").add_uint64(annotation::kNumber, mark.count);
-      annotate("line").add_string(annotation::kText, inert((*source_.stacks)[mark.site].name()));
+      annotate("line").add_string(annotation::kText, inert(name_of(source_.store->stacks()[mark.site])));
     });
   }
 
   void write_steps(uint64_t root, const std::vector<Step>& steps) {
-    const uint64_t end = scope_.until == source_.moment.position ? source_.moment.time : source_.history.end.time;
+    const uint64_t end = scope_.until == source_.moment.position ? source_.moment.time : source_.store->end.time;
     const uint64_t on_track = steps.empty() ? 0 : add_named_track(root, "steps");
     for (size_t index = 0; index < steps.size() && steps[index].time <= end; ++index) {
-      add_event(on_track, event::kSliceBegin, steps[index].time, [&](Message& message) {
+      add_event(on_track, event::kSliceBegin, steps[index].time, [&](Writer& message) {
         message.add_string(event::kName, fmt::format("step {}", steps[index].number));
       });
       add_event(on_track, event::kSliceEnd, index + 1 < steps.size() ? std::min(steps[index + 1].time, end) : end,
-                [](Message&) {});
+                [](Writer&) {});
     }
   }
 

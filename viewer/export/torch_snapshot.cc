@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "analyzer/timeline/lines.h"
-#include "analyzer/units.h"
 #include "viewer/export/changes.h"
 #include "viewer/export/export.h"
 #include "viewer/export/pickle_writer.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -16,9 +16,9 @@ constexpr uint64_t kSmallSegment = 2 * kMiB;
 class SnapshotWriter {
  public:
   SnapshotWriter(Investigation& source, const ExportScope& scope, std::ostream& out)
-      : history_(source.history), catalog_(*history_.catalog), stacks_(*source.stacks), scope_(scope), pickle_(out) {
+      : store_(*source.store), catalog_(store_.catalog), stacks_(source.store->stacks()), scope_(scope), pickle_(out) {
     prepare_all_sites(source);
-    for (const auto& [ordinal, device] : history_.devices) {
+    for (const auto& [ordinal, device] : store_.devices) {
       if (ordinal >= 0 && ordinal < kMostDevices && scope.covers(ordinal)) layers_[ordinal] = main_layer(device.usage);
     }
     if (layers_.empty()) throw InputError("a PyTorch snapshot holds GPU memory, and the input shows none");
@@ -28,7 +28,7 @@ class SnapshotWriter {
     pickle_.begin_dict();
     pickle_.text("segments");
     pickle_.begin_list();
-    const Replay last = history_.replay_to(scope_.until);
+    const Replay last = store_.replay_to(scope_.until);
     for (const auto& [ordinal, layer] : layers_) {
       last.for_each_heap(ordinal, [&, main = layer](uint16_t, const trace::Heap& definition, const HeapState& heap) {
         if (in_layer(definition, main)) write_segments(definition, heap);
@@ -122,12 +122,12 @@ class SnapshotWriter {
       pickle_.end_dict();
       pickle_.append();
     };
-    for_each_change(history_, scope_.until, {on_event, on_refusal});
+    for_each_change(store_, scope_.until, {on_event, on_refusal});
   }
 
   // As last sampled. The format has no way to say "unknown".
   uint64_t free_at(const Moment& moment, int ordinal) const {
-    const std::vector<DeviceSample>& samples = history_.devices.at(ordinal).samples;
+    const std::vector<DeviceSample>& samples = store_.devices.at(ordinal).samples;
     const auto later = std::ranges::upper_bound(samples, moment.time, {}, &DeviceSample::time);
     return later != samples.begin() ? (later - 1)->free_bytes : 0;
   }
@@ -187,7 +187,7 @@ class SnapshotWriter {
 
   void write_frame(const Frame& frame) {
     const std::string& file = frame.file.empty() ? frame.module : frame.file;
-    const std::string name = frame.function.empty() ? frame.location() : frame.function;
+    const std::string name = frame.function.empty() ? location_of(frame) : frame.function;
     const auto [entry, is_new] = frames_written_.try_emplace({file, name, frame.line});
     if (is_new) {
       pickle_.begin_dict();
@@ -202,7 +202,7 @@ class SnapshotWriter {
     pickle_.append();
   }
 
-  const History& history_;
+  const TraceStore& store_;
   const Catalog& catalog_;
   Stacks& stacks_;
   const ExportScope& scope_;

@@ -89,7 +89,7 @@ std::vector<size_t> choose_processes(const Report& report) {
                       !(report.ranks && same_process(process, report.ranks->median)),
                       process.failed_unix_us.value_or(UINT64_MAX), ~process.peak_requested);
   });
-  order.resize(std::min(order.size(), kProcessesInFull));
+  if (order.size() > kProcessesInFull) order.erase(order.begin() + kProcessesInFull, order.end());
   return order;
 }
 
@@ -98,7 +98,7 @@ Json overview(const Report& report) {
   for (const ProcessSummary& process : report.processes) {
     rows.push_back(to_json(process));
     rows.back().erase("command");
-    if (report.one_moment) rows.back()["peak_requested_bytes"] = nullptr;
+    if (report.coverage.one_moment) rows.back()["peak_requested_bytes"] = nullptr;
   }
   return rows;
 }
@@ -113,7 +113,7 @@ std::string render_html(Investigation& source) {
     if (processes.empty()) {
       processes.push_back(describe_process(source, kMainDetail, tables));
     } else {
-      Investigation other = investigate(read_history(source.members[index].open()), {});
+      Investigation other = investigate_member(source.members[index], {});
       processes.push_back(describe_process(other, kOtherDetail, tables));
     }
     processes.back()["index"] = index;

@@ -1,7 +1,7 @@
 // Pages that are one file each, and need no network. viewer/web/data.ts describes what they hold.
 #pragma once
 
-#include "analyzer/investigation.h"
+#include "analyzer/analyze.h"
 #include "viewer/json/values.h"
 
 namespace whyoom {

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "analyzer/explain/diagnosis.h"
-#include "analyzer/memory/devices.h"
-#include "analyzer/memory/holders.h"
+#include "analyzer/memory/memory_state.h"
+#include "analyzer/report.h"
 #include "analyzer/timeline/address_map.h"
 #include "analyzer/timeline/stack_sums.h"
 #include "analyzer/timeline/timeline.h"
@@ -12,7 +11,7 @@
 #include "viewer/text/holders.h"
 #include "viewer/text/report.h"
 #include "viewer/text/stated.h"
-#include "viewer/wording/names.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -47,10 +46,9 @@ const char* shade_of(RowKind kind) {
       return "holes";
     case RowKind::kUnmapped:
       return "unmapped";
-    case RowKind::kPageCache:
-      return "others";
     case RowKind::kContext:
       return "context";
+    case RowKind::kPageCache:
     case RowKind::kOtherProcesses:
       return "others";
     case RowKind::kFree:
@@ -65,19 +63,19 @@ const char* shade_of(RowKind kind) {
 class Encoder {
  public:
   Encoder(Investigation& source, Tables& tables)
-      : source_(source), catalog_(*source.history.catalog), stacks_(*source.stacks), tables_(tables) {}
+      : source_(source), catalog_(source.store->catalog), stacks_(source.store->stacks()), tables_(tables) {}
 
   Json still(const Still& still, const Replay& state) {
     const bool shown = still.kind == source_.report.moment && still.moment.time == source_.moment.time &&
                        (still.kind != MomentKind::kPeak || still.device == source_.report.device);
-    const bool timeless = source_.report.one_moment && still.kind != MomentKind::kFailure;
+    const bool timeless = source_.report.coverage.one_moment && still.kind != MomentKind::kFailure;
     Json json{{"at", timeless ? "input" : name_of(still.kind)},
               {"named", shown || still.kind != MomentKind::kTime},
               {"reported", shown},
               {"time", still.moment.time},
               {"event", still.event},
               {"device", device(still, state)}};
-    add_holders(json, find_holders(state, catalog_, stacks_, still.device));
+    add_holders(json, find_holders(*source_.store, state, still.device));
     add_stacks(json, sum_by_site(state, catalog_, still.device));
     json["map"] = Json::array();
     for (const MapSegment& piece : map_addresses(state, catalog_, still.device, kMapDetail))
@@ -111,7 +109,7 @@ class Encoder {
   Json bands(const std::vector<Band>& bands) {
     Json json = Json::array();
     for (const Band& band : bands) {
-      json.push_back({{"name", band.name},
+      json.push_back({{"name", say(band.name)},
                       {"holder", band.site != 0 ? Json(holder_of(band.site)) : Json()},
                       {"rank", band.rank},
                       {"bytes", differences(band.bytes, std::identity())}});
@@ -120,11 +118,11 @@ class Encoder {
   }
 
   Json device(const Still& still, const Replay& state) {
-    const Refusals& refusals = source_.history.refusals;
-    const RefusalAt* refusal = still.kind == MomentKind::kFailure   ? &*refusals.fatal
+    const Refusals& refusals = source_.store->refusals;
+    const RefusalAt* refusal = still.kind == MomentKind::kFailure   ? &*refusals.failure
                                : still.kind == MomentKind::kRefusal ? &*refusals.largest_survived
                                                                     : nullptr;
-    DeviceReport device = describe_device(source_.history, stacks_, state, still.device, still.moment, refusal);
+    MemoryState device = describe_device(*source_.store, state, still.device, still.moment, refusal);
     if (std::optional<Fragmentation>& holes = device.fragmentation) {
       holes->segments.clear();
       holes->pins.resize(std::min(holes->pins.size(), kPinsListed));
@@ -180,8 +178,7 @@ class Encoder {
     const trace::Lane& lane = catalog_.lanes[segment.lane];
     std::string traits = segment.expandable ? ", expandable" : "";
     if (lane.stream() != 0) traits += fmt::format(", stream {:#x}", lane.stream());
-    if (lane.pool_high() != 0 || lane.pool_low() != 0)
-      traits += fmt::format(", private pool ({}, {})", lane.pool_high(), lane.pool_low());
+    if (is_private(lane)) traits += fmt::format(", private pool ({}, {})", lane.pool_high(), lane.pool_low());
     return {fmt::format("{:x}", segment.address), segment.count, segment.pooled, tables_.text(traits), pieces};
   }
 
@@ -218,11 +215,9 @@ Json trimmed_report(const Report& report) {
   trimmed.processes = {};
   trimmed.devices = {};
   trimmed.ranks = nullptr;
-  if (report.diagnosis) {
-    auto untold = std::make_shared<Diagnosis>(*report.diagnosis);
-    untold->steps.clear();
-    std::erase_if(untold->findings, [](const Finding& finding) { return finding.in_verdict; });
-    trimmed.diagnosis = untold;
+  if (trimmed.diagnosis) {
+    trimmed.diagnosis->steps.clear();
+    std::erase_if(trimmed.diagnosis->findings, [](const Finding& finding) { return finding.in_verdict; });
   }
   Json json = to_json(trimmed);
   json["verdict"].update({{"title", cause_title(report)}, {"line", to_json(report.verdict.line)}});
@@ -248,13 +243,13 @@ Json describe_process(Investigation& source, const Detail& detail, Tables& table
 
   Json devices = Json::array();
   for (const DeviceTimeline& device : timeline.devices) {
-    const DeviceReport* described = report.find_device(device.device);
+    const MemoryState* described = report.find_device(device.device);
     if (described == nullptr) continue;
     devices.push_back({{"ordinal", device.device},
                        {"named", described->named},
                        {"name", described->name},
                        {"capacity", described->total_bytes},
-                       {"has_history", !report.one_moment && device.levels.size() > 1},
+                       {"has_history", !report.coverage.one_moment && device.levels.size() > 1},
                        {"timeline", encoder.timeline(device)},
                        {"stills", std::move(stills[device.device])}});
   }

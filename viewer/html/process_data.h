@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analyzer/investigation.h"
+#include "analyzer/analyze.h"
 #include "viewer/html/tables.h"
 #include "viewer/text/page.h"
 

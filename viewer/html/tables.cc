@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "analyzer/symbols/ownership.h"
+#include "analyzer/symbols/packages.h"
 #include "viewer/text/holders.h"
 
 namespace whyoom {
@@ -11,8 +11,6 @@ namespace {
 constexpr size_t kLongestName = 400;  // C++ templates run to pages
 constexpr size_t kCallersListed = 12;
 constexpr std::string_view kInstalled = "-packages/";
-
-std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 // "torch" for Python in site-packages/torch, else the library's or the file's name.
 std::string package_of(const Frame& frame) {
@@ -46,7 +44,7 @@ size_t Tables::frame(const Frame& frame) {
   const size_t index = frames_.add(key, [&]() -> Json {
     const bool placed = frame.line != 0 || frame.function.empty();
     return {{"function", frame.function.substr(0, kLongestName)},
-            {"place", placed ? frame.location() : ""},
+            {"place", placed ? location_of(frame) : ""},
             {"file", frame.file.empty() ? frame.module : frame.file},
             {"package", package_of(frame)},
             {"kind", kind_of(frame)}};
@@ -59,7 +57,7 @@ size_t Tables::holder(const Attribution& where) {
   std::vector<size_t> frames;
   const std::vector<Frame> lines = own_lines(where);
   for (const Frame& line : first(lines, kCallersListed)) frames.push_back(frame(line));
-  const std::string name = where.name();
+  const std::string name = name_of(where);
   return holders_.add(fmt::format("{}\n{}", name, frames),
                       [&]() -> Json { return {{"name", name}, {"frames", frames}}; });
 }
@@ -79,7 +77,7 @@ size_t Tables::stack(const Attribution& where) {
   const std::string& work = !where.op.empty() ? where.op : where.autograd_node;
   if (work.empty() && node != 0) return node;
   // The op ends the stack, so that it still shows when the framework's frames are folded.
-  const std::string name = work.empty() ? where.name() : work;
+  const std::string name = work.empty() ? name_of(where) : work;
   return child(node, frames_.add(name, [&]() -> Json {
     return {{"function", name.substr(0, kLongestName)}, {"place", ""}, {"file", ""}, {"package", ""}, {"kind", "op"}};
   }));

@@ -4,9 +4,8 @@
 #include "viewer/text/diagnosis.h"
 #include "viewer/text/fault.h"
 #include "viewer/text/ranks.h"
-#include "viewer/text/remedies.h"
 #include "viewer/text/stated.h"
-#include "viewer/wording/names.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 
@@ -87,7 +86,7 @@ Json to_json(const Fragmentation& map) {
 }
 
 Json to_json(const LedgerRow& row) {
-  Json json{{"name", row.name}, {"bytes", row.bytes}};
+  Json json{{"name", say(row.name)}, {"bytes", row.bytes}};
   if (!row.framework.empty()) json["framework"] = row.framework;
   return json;
 }
@@ -95,7 +94,8 @@ Json to_json(const LedgerRow& row) {
 Json to_json(const RefusalGroup& group) {
   return {{"count", group.count},
           {"smallest_bytes", group.smallest != 0 ? Json(group.smallest) : Json()},
-          {"largest", to_json(group.largest)}};
+          {"largest", to_json(group.largest)},
+          {"recovered", group.recovered}};
 }
 
 Json to_json(const PoolReport& pool) {
@@ -126,7 +126,7 @@ Json to_json(const Neighbour& process) {
   return {{"pid", process.pid}, {"bytes", process.bytes != 0 ? Json(process.bytes) : Json()}};
 }
 
-Json to_json(const DeviceReport& device) {
+Json to_json(const MemoryState& device) {
   Json json = Json::object();
   if (device.device != kHost) {
     json = {
@@ -134,6 +134,8 @@ Json to_json(const DeviceReport& device) {
   }
   json["layer"] = device.pool ? "pool" : "driver";
   json.update(to_json(device.main()));
+  json["process_peak"] = {{"requested_bytes", device.process_peak.requested},
+                          {"reserved_bytes", device.process_peak.reserved}};
   json["ledger"] = to_json(device.ledger.rows);
   json["driver"] = to_json(device.driver);
   json["pools"] = to_json(device.pools);
@@ -143,7 +145,7 @@ Json to_json(const DeviceReport& device) {
   json.update({{"integrated", device.integrated},
                {"idle", device.idle},
                {"top_holders", to_json(device.top_holders)},
-               {"unknown_rows", device.ledger.unknown},
+               {"unknown_rows", say(device.ledger.unknown)},
                {"sample_offset", sampled ? Json(seconds(*sampled)) : Json()},
                {"other_processes", to_json(device.ledger.neighbours)},
                {"managed_bytes", device.managed_bytes},
@@ -169,7 +171,7 @@ Json to_json(const Holder& holder) {
   return {{"bytes", holder.bytes},
           {"count", holder.count},
           {"frames", to_json(holder.where.frames)},
-          {"name", holder.where.name()},
+          {"name", name_of(holder.where)},
           {"op", holder.where.op_is_named ? Json(holder.where.op) : Json()},
           {"function", to_json(holder.where.function)},
           {"annotation", to_json(holder.where.annotation)},
@@ -199,16 +201,29 @@ Json to_json(const FrameworkInfo& framework) {
           {"followed", framework.followed}};
 }
 
+static Json remedies_json(const Report& report) {
+  Json fixes = Json::array();
+  for (const Action& fix : report.verdict.fixes) {
+    fixes.push_back({{"text", say(fix.message)},
+                     {"environment", fix.environment},
+                     {"limit_bytes", to_json(fix.limit)},
+                     {"replay", to_json(fix.replay)}});
+  }
+  return {{"fixes", fixes},
+          {"trials", to_json(report.replays->trials)},
+          {"not_replayed", to_json(report.replays->obstacle)}};
+}
+
 Json to_json(const Report& report) {
   const Verdict& verdict = report.verdict;
   Json json{{"schema", kJsonSchema},
             {"verdict",
              {{"cause", name_of(verdict.cause)},
-              {"pattern", to_json(verdict.pattern)},
-              {"summary", verdict.summary},
-              {"evidence", verdict.evidence},
-              {"fixes", verdict.fixes},
-              {"wont_help", verdict.wont_help}}},
+              {"pattern", to_json(std::string(verdict.pattern))},
+              {"summary", say(verdict.summary)},
+              {"evidence", say(verdict.evidence)},
+              {"fixes", say(verdict.fixes)},
+              {"wont_help", say(verdict.wont_help)}}},
             {"failure", to_json(report.failure)},
             {"survived",
              {{"count", report.survived_count},
@@ -227,10 +242,15 @@ Json to_json(const Report& report) {
             {"processes", to_json(report.processes)},
             {"frameworks", to_json(report.frameworks)},
             {"settings", report.settings},
-            {"trace", {{"events", report.events}, {"lost_events", report.lost_events}, {"complete", report.complete}}},
-            {"notes", report.notes}};
+            {"trace",
+             {{"events", report.events},
+              {"lost_events", report.coverage.lost_events},
+              {"complete", !report.coverage.ends_early},
+              {"starts_late", report.coverage.starts_late}}},
+            {"notes", say(report.notes)}};
+  if (report.failure) json["failure"].update({{"caught", to_json(report.caught)}, {"recovered", report.recovered}});
   add_diagnosis(json, report);
-  add_remedies(json, report);
+  json["remedies"] = report.replays ? remedies_json(report) : Json();
   add_fault(json, report);
   add_ranks(json, report);
   mark_unknowns(json, report);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analyzer/report.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 
@@ -13,6 +14,7 @@ inline constexpr int kJsonSchema = 1;
 
 // Empty text is null.
 inline Json to_json(const std::string& text) { return text.empty() ? Json() : Json(text); }
+inline Json to_json(const Message& message) { return to_json(say(message)); }
 Json to_json(std::integral auto number) { return number; }
 double seconds(std::integral auto microseconds) { return static_cast<double>(microseconds) / 1e6; }
 
@@ -26,7 +28,7 @@ Json to_json(const LedgerRow& row);
 Json to_json(const Neighbour& process);
 Json to_json(const BlockGroup& group);
 Json to_json(const Holder& holder);
-Json to_json(const DeviceReport& device);
+Json to_json(const MemoryState& device);
 Json to_json(const Figures& figures);
 Json to_json(const ProcessSummary& process);
 Json to_json(const FrameworkInfo& framework);
@@ -34,6 +36,7 @@ Json to_json(const RefusalGroup& group);
 Json to_json(const PoolReport& pool);
 Json to_json(const HostLimits& limits);
 Json to_json(const ProcessGpu& gpu);
+Json to_json(const Outcome& outcome);
 Json to_json(const Report& report);
 
 template <class T>

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "analyzer/symbols/ownership.h"
-#include "analyzer/units.h"
+#include "analyzer/symbols/packages.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -14,28 +14,29 @@ std::string row_title(const LedgerRow& row, const Ledger& ledger) {
   const bool has_rival = std::ranges::any_of(ledger.rows, [&](const LedgerRow& other) {
     return !other.framework.empty() && other.framework != row.framework;
   });
-  if (row.framework.empty() || !has_rival || row.name.ends_with(')')) return row.name;
-  return fmt::format("{} ({})", row.name, framework_title(row.framework));
+  const bool needs_title = !row.framework.empty() && has_rival && row.name.key != "row.of_pool";
+  return say(needs_title ? Message("row.of_pool", row.name, title_of(row.framework)) : row.name);
 }
 
-std::string remark_on(const DeviceReport& device) {
+std::string remark_on(const MemoryState& device) {
   if (device.idle) return "reserved and idle";
   if (device.top_holders.empty()) return "";
   const Holder& top = device.top_holders.front();
-  return fmt::format("{} by {}", format_bytes(top.bytes), top.where.op_is_named ? top.where.op : top.where.location());
+  return fmt::format("{} by {}", format_bytes(top.bytes),
+                     top.where.op_is_named ? top.where.op : location_of(top.where));
 }
 
 }  // namespace
 
 std::string describe_place(const Report& report, int ordinal) {
   if (ordinal == kHost) return "the host";
-  const DeviceReport* device = report.find_device(ordinal);
+  const MemoryState* device = report.find_device(ordinal);
   if (device != nullptr && !device->named) return "the GPU";
   return device == nullptr || device->name.empty() ? fmt::format("GPU {}", ordinal)
                                                    : fmt::format("GPU {} ({})", ordinal, device->name);
 }
 
-void print_ledger(Page& page, const DeviceReport& device, const std::string& moment) {
+void print_ledger(Page& page, const MemoryState& device, const std::string& moment) {
   const Ledger& ledger = device.ledger;
   uint64_t total = device.total_bytes;
   const std::string gpu = device.named ? fmt::format("GPU {}", device.device) : "the GPU";
@@ -60,7 +61,7 @@ void print_ledger(Page& page, const DeviceReport& device, const std::string& mom
   const auto remark = [&](const std::string& text) { page.prose({text, Ink::kDim}, {"  "}); };
   if (!ledger.unknown.empty())
     remark(fmt::format("{}: {}.", device.total_bytes != 0 ? "Not measured, and so in unexplained" : "Unknown",
-                       fmt::join(ledger.unknown, "; ")));
+                       fmt::join(say(ledger.unknown), "; ")));
   if (device.managed_bytes != 0 && !device.integrated) {
     remark(fmt::format("Managed memory, on the card only where touched: {}.", format_bytes(device.managed_bytes)));
   }
@@ -70,16 +71,16 @@ void print_ledger(Page& page, const DeviceReport& device, const std::string& mom
 
 void print_devices(Page& page, const Report& report) {
   const bool has_host = report.host && report.host->main().peak.requested != 0;
-  if (report.devices.size() + has_host < 2 || report.one_moment) return;
+  if (report.devices.size() + has_host < 2 || report.coverage.one_moment) return;
   uint64_t all_in_use = 0;
-  for (const DeviceReport& device : report.devices) all_in_use += device.main().current.requested;
+  for (const MemoryState& device : report.devices) all_in_use += device.main().current.requested;
   const bool several = report.devices.size() > 1;
   const auto columns = [&](const std::string& name, const std::string& in_use, const std::string& share,
                            const std::string& peak, const std::string& reserved) {
     return fmt::format("{:<8}  {:>9}{}  {:>9}  {:>13}  ", name, in_use, several ? fmt::format("  {:>5}", share) : "",
                        peak, reserved);
   };
-  const auto row = [&](const std::string& name, const DeviceReport& device) {
+  const auto row = [&](const std::string& name, const MemoryState& device) {
     const Figures& figures = device.main();
     const bool has_share = device.device != kHost && all_in_use != 0;
     page.row({{columns(name, format_bytes(figures.current.requested),
@@ -89,7 +90,7 @@ void print_devices(Page& page, const Report& report) {
   };
   page.gap();
   page.row({{columns("Memory", "in use", "share", "peak", "peak reserved"), Ink::kBold}});
-  for (const DeviceReport& device : report.devices) row(fmt::format("  GPU {}", device.device), device);
+  for (const MemoryState& device : report.devices) row(fmt::format("  GPU {}", device.device), device);
   if (has_host) row("  pinned", *report.host);
 }
 

@@ -8,7 +8,7 @@ namespace whyoom {
 std::string describe_place(const Report& report, int ordinal);
 
 // `moment` ends the heading.
-void print_ledger(Page& page, const DeviceReport& device, const std::string& moment);
+void print_ledger(Page& page, const MemoryState& device, const std::string& moment);
 // Side by side, if there are several.
 void print_devices(Page& page, const Report& report);
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analyzer/explain/diagnosis.h"
-#include "analyzer/units.h"
+#include "analyzer/report.h"
 #include "viewer/json/values.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -21,8 +21,8 @@ void print_categories(Page& page, const Report& report) {
   for (size_t index = 0; index < bytes->size(); ++index) {
     const uint64_t part = (*bytes)[index];
     if (part == 0) continue;
-    const std::string figures =
-        fmt::format("  {:<15}  {:>9}  {:>4}", kCategoryNames[index], format_bytes(part), format_share(part, total));
+    const std::string figures = fmt::format("  {:<15}  {:>9}  {:>4}", say(category_name(static_cast<Category>(index))),
+                                            format_bytes(part), format_share(part, total));
     page.row({{figures}, page.bar(static_cast<int64_t>(part), total, figures.size())});
   }
 }
@@ -55,13 +55,15 @@ void print_findings(Page& page, const Report& report) {
       page.gap();
       page.heading("Also found");
     }
-    page.prose({finding.fixes.empty() ? finding.summary : finding.summary + " " + finding.fixes.front()}, {"  - "});
+    page.prose({say(finding.summary) + (finding.fixes.empty() ? "" : " " + say(finding.fixes.front().message))},
+               {"  - "});
   }
 }
 
 Json finding_json(const Finding& finding) {
-  return {{"pattern", finding.pattern},    {"bytes", finding.bytes},       {"summary", finding.summary},
-          {"line", to_json(finding.line)}, {"evidence", finding.evidence}, {"fixes", finding.fixes}};
+  return {{"pattern", finding.pattern},        {"bytes", finding.bytes},
+          {"summary", say(finding.summary)},   {"line", to_json(finding.line)},
+          {"evidence", say(finding.evidence)}, {"fixes", say(finding.fixes)}};
 }
 
 }  // namespace
@@ -86,8 +88,8 @@ void add_diagnosis(Json& json, const Report& report) {
                      {"peak_bytes", step.peak}});
   }
   Json categories;
-  for (size_t index = 0; diagnosis.category_bytes && index < kCategoryNames.size(); ++index) {
-    std::string name(kCategoryNames[index]);
+  for (size_t index = 0; diagnosis.category_bytes && index < kCategoryCount; ++index) {
+    std::string name = say(category_name(static_cast<Category>(index)));
     std::ranges::replace(name, ' ', '_');
     categories[name] = (*diagnosis.category_bytes)[index];
   }

@@ -3,9 +3,9 @@
 #include <fmt/ranges.h>
 
 #include "analyzer/fault/fault.h"
-#include "analyzer/units.h"
 #include "viewer/json/values.h"
 #include "viewer/text/holders.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -31,13 +31,13 @@ std::string headline(const KernelFault& fault) {
       !fault.kernel.empty()  ? "kernel " + fault.kernel
       : fault.frames.empty() ? "a kernel that the core does not name"
                              : fault.frames.back().function,
-      !fault.line ? "" : (fault.pc_is_exact ? ", at " : ", at or shortly before ") + fault.line->location());
+      !fault.line ? "" : (fault.pc_is_exact ? ", at " : ", at or shortly before ") + location_of(*fault.line));
 }
 
 void print_place(Page& page, const KernelFault& fault) {
   if (fault.frames.size() > 1) {
     for (const Frame& frame : first(fault.frames, kMostShown)) {
-      page.line("  {}  {}", frame.function, frame.line != 0 ? frame.location() : "");
+      page.line("  {}  {}", frame.function, frame.line != 0 ? location_of(frame) : "");
     }
   }
   std::vector<std::string> sentences;
@@ -59,10 +59,10 @@ void print_place(Page& page, const KernelFault& fault) {
 void print_stack(Page& page, std::string_view verb, std::optional<uint64_t> time, const Attribution& where) {
   const std::vector<Frame> lines = own_lines(where);
   std::string text = fmt::format("    {:<9} {}", verb, time ? "after " + format_duration(*time) : "at an unknown time");
-  if (!lines.empty()) text += " by " + lines.front().location();
+  if (!lines.empty()) text += " by " + location_of(lines.front());
   page.row({{text}, {lines.empty() || lines[0].source.empty() ? "" : "  " + lines[0].source, Ink::kAccent}});
   for (size_t index = 1; index < std::min(lines.size(), kMostCallers + 1); ++index) {
-    page.row({{fmt::format("    {:<9} via {}", "", lines[index].location()), Ink::kDim}});
+    page.row({{fmt::format("    {:<9} via {}", "", location_of(lines[index])), Ink::kDim}});
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analyzer/units.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -15,7 +15,7 @@ constexpr size_t kWidestName = 48;
 
 std::string caller_of(const Holder& holder) {
   const std::vector<Frame> lines = own_lines(holder.where);
-  return lines.size() > 1 ? lines[1].location() : "";
+  return lines.size() > 1 ? location_of(lines[1]) : "";
 }
 
 std::string describe_blocks(const Holder& holder, bool with_caller) {
@@ -43,9 +43,7 @@ std::string describe_blocks(const Holder& holder, bool with_caller) {
 std::string describe_work(const std::optional<Shape>& shape, const std::string& op, const std::string& node,
                           const std::string& library) {
   std::vector<std::string> parts;
-  if (shape)
-    parts.push_back(
-        fmt::format("{}{}[{}]", shape->dtype, shape->dtype.empty() ? "" : " ", fmt::join(shape->extents, ", ")));
+  if (shape) parts.push_back(name_of(*shape));
   if (!library.empty() || !op.empty()) parts.push_back("from " + (library.empty() ? op : library));
   if (!node.empty()) parts.push_back("in " + node);
   return fmt::format("{}", fmt::join(parts, " "));
@@ -67,12 +65,12 @@ void print_holders(Page& page, const std::string& title, const std::vector<Holde
                             return caller_of(holder) == caller_of(holders[0]);
                           });
   size_t width = 0;
-  for (const Holder& holder : shown) width = std::clamp(holder.where.name().size(), width, kWidestName);
+  for (const Holder& holder : shown) width = std::clamp(name_of(holder.where).size(), width, kWidestName);
   for (const Holder& holder : shown) {
     const Attribution& where = holder.where;
     // Every op of a graph has the same line.
-    const bool repeated = &holder != shown.data() && where.location() == (&holder - 1)->where.location();
-    page.row({{fmt::format("  {:>9}  {:<{}}  ", format_bytes(holder.bytes), where.name(), width)},
+    const bool repeated = &holder != shown.data() && location_of(where) == location_of((&holder - 1)->where);
+    page.row({{fmt::format("  {:>9}  {:<{}}  ", format_bytes(holder.bytes), name_of(where), width)},
               {where.frames.empty() || repeated ? "" : where.frames.front().source, Ink::kAccent}});
     page.row({{fmt::format("  {:>9}  {}", "", describe_blocks(holder, !one_caller)), Ink::kDim}});
   }
@@ -103,7 +101,7 @@ void print_holes(Page& page, const Fragmentation& map) {
                            format_bytes(map.largest_hole)));
   for (const Pin& pin : first(map.pins, kPinsShown)) {
     page.line("  {:>9}  beside {} ({}) of {}", format_bytes(pin.hole_bytes), format_count(pin.count, "block"),
-              format_bytes(pin.bytes), pin.frame ? pin.frame->location() : "an unknown line");
+              format_bytes(pin.bytes), pin.frame ? location_of(*pin.frame) : "an unknown line");
   }
 }
 

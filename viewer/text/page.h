@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "analyzer/report.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "analyzer/compare/ranks.h"
-#include "analyzer/units.h"
 #include "viewer/json/values.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -34,21 +34,21 @@ std::string describe_failures(const Report& report) {
                                               : fmt::format("Rank {} on {}", failed.rank, failed.host);
   if (!ranks.lead_us) return fmt::format("{} is the only one of {} that ran out of memory.", who, count);
   return fmt::format("{} of {} ran out of memory. {} was first{}.", ranks.failed_count, count, who,
-                     report.one_moment     ? " to say so"
-                     : *ranks.lead_us != 0 ? ", by " + format_duration(*ranks.lead_us)
-                                           : "");
+                     report.coverage.one_moment ? " to say so"
+                     : *ranks.lead_us != 0      ? ", by " + format_duration(*ranks.lead_us)
+                                                : "");
 }
 
 void print_differences(Page& page, const Report& report) {
   const Ranks& ranks = *report.ranks;
-  if (ranks.median.peak_requested == 0 || report.one_moment) return;
+  if (ranks.median.peak_requested == 0 || report.coverage.one_moment) return;
   page.prose({fmt::format("Rank {} peaked at {}; the median of the others, rank {}, at {}.", report.process.rank,
                           format_bytes(report.process.peak_requested), ranks.median.rank,
                           format_bytes(ranks.median.peak_requested))},
              {"  "});
   for (const auto& [where, bytes, median_bytes] : first(ranks.differences, kDifferencesShown)) {
     if (bytes <= median_bytes + report.process.peak_requested / 100) break;
-    page.row({{fmt::format("  {:>10}  {}  ", "+" + format_bytes(bytes - median_bytes), where.name())},
+    page.row({{fmt::format("  {:>10}  {}  ", "+" + format_bytes(bytes - median_bytes), name_of(where))},
               {where.frames.empty() ? "" : where.frames.front().source, Ink::kAccent}});
   }
 }
@@ -59,7 +59,7 @@ std::string describe(const Misplacement& found) {
       found.works_there ? (one ? "works" : "work") : (one ? "also has a context" : "also have a context");
   return fmt::format("{} {} on rank {}'s GPU (GPU {} of {}){}{}.", list_ranks(found.ranks), verb, found.owner,
                      found.device, found.host, found.bytes != 0 ? ", with up to " + format_bytes(found.bytes) : "",
-                     found.line ? ", from " + found.line->location() : "");
+                     found.line ? ", from " + location_of(*found.line) : "");
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ void print_processes(Page& page, const Report& report) {
   for (const ProcessSummary& process : first(processes, kProcessesShown)) {
     page.row({{fmt::format("  rank {:<4} {:<12} {:<14}  {}  ", process.rank,
                            process.pid != 0 ? fmt::format("pid {}", process.pid) : "",
-                           process.peak_requested != 0 && !report.one_moment
+                           process.peak_requested != 0 && !report.coverage.one_moment
                                ? fmt::format("peak {:>9}", format_bytes(process.peak_requested))
                                : "",
                            process.host)},
@@ -102,8 +102,10 @@ void add_ranks(Json& json, const Report& report) {
   const Ranks& ranks = *report.ranks;
   Json differences = Json::array();
   for (const auto& [where, bytes, median_bytes] : ranks.differences) {
-    differences.push_back(
-        {{"name", where.name()}, {"bytes", bytes}, {"median_bytes", median_bytes}, {"frames", to_json(where.frames)}});
+    differences.push_back({{"name", name_of(where)},
+                           {"bytes", bytes},
+                           {"median_bytes", median_bytes},
+                           {"frames", to_json(where.frames)}});
   }
   Json misplaced = Json::array();
   for (const Misplacement& found : ranks.misplaced) {

@@ -8,6 +8,7 @@ namespace whyoom {
 std::string describe_size(const RefusedRequest& request);
 
 void print_failed_request(Page& page, const RefusedRequest& request);
-void print_survived(Page& page, const Report& report);
+// Those that the job recovered from, or the failures besides the one that is explained.
+void print_survived(Page& page, const Report& report, bool recovered);
 
 }  // namespace whyoom

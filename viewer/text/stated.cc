@@ -1,8 +1,8 @@
 #include "viewer/text/stated.h"
 
-#include "analyzer/units.h"
 #include "trace_format/trace.pb.h"
 #include "viewer/json/values.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -28,7 +28,7 @@ Json list_sizes(const trace::Statement& stated) {
   return sizes;
 }
 
-void mark_device(Json& json, const DeviceReport& device, bool one_moment) {
+void mark_device(Json& json, const MemoryState& device, bool one_moment) {
   blank_zeros(json, {"total_bytes"});
   if (!device.named) blank(json, {"device"});
   const trace::Statement& stated = device.stated ? *device.stated : trace::Statement::default_instance();
@@ -44,7 +44,8 @@ void mark_device(Json& json, const DeviceReport& device, bool one_moment) {
                               {"map", to_json(stated.map())},
                               {"block_sizes", list_sizes(stated)}};
   if (!one_moment) return;
-  blank(json, {"allocations", "driver", "managed_bytes", "imported_bytes", "contexts_created", "idle", "integrated"});
+  blank(json, {"allocations", "process_peak", "driver", "managed_bytes", "imported_bytes", "contexts_created", "idle",
+               "integrated"});
   blank(json["peak"], {"requested_bytes", "reserved_bytes", "time"});
   json["peak"]["allocated_bytes"] = if_stated(stated.has_peak_allocated(), stated.peak_allocated());
   if (!device.stated) return;
@@ -60,14 +61,14 @@ void mark_device(Json& json, const DeviceReport& device, bool one_moment) {
 void mark_request(Json& request, const Report& report) {
   if (request.is_null()) return;
   blank(request, {"time"});
-  const DeviceReport* device = request["device"].is_null() ? nullptr : report.find_device(request["device"]);
+  const MemoryState* device = request["device"].is_null() ? nullptr : report.find_device(request["device"]);
   if (device != nullptr && !device->named) blank(request, {"device"});
 }
 
 void mark_process(Json& process, const Report& report) {
   if (process.is_null()) return;
   blank_zeros(process, {"pid"});
-  if (!report.one_moment) return;
+  if (!report.coverage.one_moment) return;
   blank(process, {"peak_requested_bytes"});
   for (Json& gpu : process["gpus"]) blank(gpu, {"peak_requested_bytes", "peak_reserved_bytes"});
 }
@@ -75,7 +76,7 @@ void mark_process(Json& process, const Report& report) {
 }  // namespace
 
 void print_stated(Page& page, const Report& report) {
-  const DeviceReport* device = report.find_device(report.device);
+  const MemoryState* device = report.find_device(report.device);
   if (device == nullptr || !device->stated) return;
   const trace::Statement& stated = *device->stated;
   if (!stated.map().empty()) {
@@ -94,12 +95,12 @@ void print_stated(Page& page, const Report& report) {
 
 void mark_unknowns(Json& json, const Report& report) {
   for (size_t index = 0; index < report.devices.size(); ++index) {
-    mark_device(json["devices"][index], report.devices[index], report.one_moment);
+    mark_device(json["devices"][index], report.devices[index], report.coverage.one_moment);
   }
-  if (report.host) mark_device(json["pinned_host"], *report.host, report.one_moment);
+  if (report.host) mark_device(json["pinned_host"], *report.host, report.coverage.one_moment);
   mark_process(json["process"], report);
   for (Json& process : json["processes"]) mark_process(process, report);
-  if (!report.one_moment) return;
+  if (!report.coverage.one_moment) return;
 
   json["peak_holders"] = Json::array();
   mark_request(json["moment"], report);

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "analyzer/units.h"
 #include "viewer/text/devices.h"
 #include "viewer/text/holders.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -54,7 +54,7 @@ void print_growth(Page& page, const std::optional<Growth>& growth, bool ended) {
                                  format_duration(growth->step_us));
   if (growth->steps_left && !ended) {
     text += fmt::format(" At this rate it runs out in {} ({}).", time_left(*growth),
-                        format_count(*growth->steps_left, "step"));
+                        format_count(*growth->steps_left + 1, "step"));
   }
   page.prose({text, Ink::kAlarm});
 }
@@ -62,7 +62,7 @@ void print_growth(Page& page, const std::optional<Growth>& growth, bool ended) {
 void print_trouble(Page& page, const ProcessNow& now) {
   if (const std::optional<RefusalAt>& refused = now.unanswered) {
     const trace::Refusal& refusal = refused->refusal;
-    page.prose({fmt::format("A request{} was refused after {}, and no work has followed it. More: whyoom report",
+    page.prose({fmt::format("A request{} was refused after {}, and the job has not recovered. More: whyoom report",
                             refusal.has_requested() ? " for " + format_bytes(refusal.requested()) : "",
                             format_duration(refused->moment.time)),
                 Ink::kAlarm});
@@ -83,7 +83,7 @@ std::string render_top(const TopView& view, const TextStyle& style) {
     return std::move(page).finish();
   }
   const ProcessNow& now = *view.process;
-  const DeviceReport& device = view.device->figures;
+  const MemoryState& device = view.device->figures;
   page.row({{fmt::format("Rank {}, pid {}, {}: ", now.process.rank, now.process.pid, describe_state(now)), Ink::kBold},
             {fmt::format("{}", fmt::join(now.process.command, " ")), Ink::kDim}});
   page.line("{}: {} live, {} reserved, {} at the peak.", name_device(device.device),

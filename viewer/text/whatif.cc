@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "analyzer/symbols/ownership.h"
-#include "analyzer/units.h"
+#include "analyzer/symbols/packages.h"
+#include "viewer/wording/wording.h"
 
 namespace whyoom {
 namespace {
@@ -18,25 +18,25 @@ std::string describe_forecast(const Forecast& forecast) {
 void print_answer(Page& page, const WhatIf& result) {
   if (result.forecast) return page.prose({describe_forecast(*result.forecast), Ink::kBold});
   const Outcome& answer = *result.answer;
-  if (answer.name == result.unchanged->name) return;
-  page.prose(
-      {fmt::format("With {}, the job {}. The pool peaks at {}, against {} as recorded.", answer.name, answer.summary(),
-                   format_bytes(answer.peak_reserved), format_bytes(result.unchanged->peak_reserved)),
-       answer.stop ? Ink::kAlarm : Ink::kGood});
+  if (answer.name.key == result.unchanged->name.key) return;
+  page.prose({fmt::format("With {}, the job {}. The pool peaks at {}, against {} as recorded.", say(answer.name),
+                          say(summarise(answer)), format_bytes(answer.peak_reserved),
+                          format_bytes(result.unchanged->peak_reserved)),
+              answer.stop ? Ink::kAlarm : Ink::kGood});
 }
 
 void print_table(Page& page, const WhatIf& result) {
   std::vector<const Outcome*> rows{&*result.unchanged};
-  if (result.answer && result.answer->name != result.unchanged->name) rows.push_back(&*result.answer);
+  if (result.answer && result.answer->name.key != result.unchanged->name.key) rows.push_back(&*result.answer);
   for (const Outcome& outcome : result.alternatives) rows.push_back(&outcome);
   size_t width = 0;
-  for (const Outcome* row : rows) width = std::max(width, row->name.size());
+  for (const Outcome* row : rows) width = std::max(width, say(row->name).size());
   page.gap();
   page.row({{fmt::format("{:<{}}  {:>13}", "Replay", width + 2, "peak reserved"), Ink::kBold}});
   for (const Outcome* row : rows) {
     const bool is_recorded_failure = row == rows.front() && row->stop;
-    page.row({{fmt::format("  {:<{}}  {:>13}  ", row->name, width, format_bytes(row->peak_reserved))},
-              {is_recorded_failure ? "fails, asking for " + format_bytes(row->stop->bytes) : row->summary(),
+    page.row({{fmt::format("  {:<{}}  {:>13}  ", say(row->name), width, format_bytes(row->peak_reserved))},
+              {is_recorded_failure ? "fails, asking for " + format_bytes(row->stop->bytes) : say(summarise(*row)),
                row->stop ? Ink::kAlarm : Ink::kPlain}});
   }
 }
@@ -61,8 +61,8 @@ Json to_json(const Outcome& outcome) {
             {"earlier", outcome.stop->earlier},
             {"outside_pool", outcome.stop->outside}};
   }
-  return {{"name", outcome.name},
-          {"summary", outcome.summary()},
+  return {{"name", say(outcome.name)},
+          {"summary", say(summarise(outcome))},
           {"capacity_bytes", to_json(outcome.capacity)},
           {"peak_reserved_bytes", outcome.peak_reserved},
           {"peak_allocated_bytes", outcome.peak_allocated},
@@ -74,8 +74,7 @@ Json to_json(const Outcome& outcome) {
 }
 
 Json to_json(const WhatIf& result) {
-  Json json{
-      {"schema", kJsonSchema}, {"reproduced", result.obstacle.empty()}, {"not_replayed", to_json(result.obstacle)}};
+  Json json{{"schema", kJsonSchema}, {"reproduced", !result.obstacle}, {"not_replayed", to_json(result.obstacle)}};
   Json answer = to_json(result.answer.value_or(Outcome()));
   for (Json& value : answer) value = result.answer ? value : Json();
   json.update(answer);
@@ -95,14 +94,14 @@ Json to_json(const WhatIf& result) {
                                             {"largest_batch", to_json(result.forecast->largest_batch)},
                                             {"paired_share", result.forecast->paired_share}}
                                      : Json();
-  json["notes"] = result.notes;
+  json["notes"] = say(result.notes);
   return json;
 }
 
 std::string render_text(const WhatIf& result, const TextStyle& style) {
   Page page(style);
-  if (!result.obstacle.empty()) {
-    page.prose({fmt::format("Nothing is predicted, because {}.", result.obstacle), Ink::kAlarm});
+  if (result.obstacle) {
+    page.prose({fmt::format("Nothing is predicted, because {}.", say(result.obstacle)), Ink::kAlarm});
   } else {
     print_answer(page, result);
     print_table(page, result);
@@ -110,10 +109,10 @@ std::string render_text(const WhatIf& result, const TextStyle& style) {
     page.gap();
     const std::optional<uint64_t>& capacity = result.unchanged->capacity;
     page.prose({fmt::format("The model of {}'s pool on GPU {} reproduces the recording ({}).{}",
-                            framework_title(result.framework), result.device, format_count(result.requests, "request"),
+                            title_of(result.framework), result.device, format_count(result.requests, "request"),
                             capacity ? fmt::format(" The pool could take {}.", format_bytes(*capacity)) : "")});
   }
-  for (const std::string& note : result.notes) page.prose({note}, {"Note: ", Ink::kDim});
+  for (const std::string& note : say(result.notes)) page.prose({note}, {"Note: ", Ink::kDim});
   page.line("Trace: {}", result.trace);
   return std::move(page).finish();
 }

@@ -6,7 +6,6 @@
 
 namespace whyoom {
 
-Json to_json(const Outcome& outcome);
 Json to_json(const WhatIf& result);
 
 std::string render_text(const WhatIf& result, const TextStyle& style);

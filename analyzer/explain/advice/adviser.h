@@ -1,52 +1,52 @@
-// What the rules that give advice share. Each kind of failure has a file of its own.
+// Turns a verdict into changes, and replays those that can be replayed.
 #pragma once
 
-#include "analyzer/explain/advice/remedies.h"
-#include "analyzer/explain/scene.h"
-#include "analyzer/whatif/alternatives.h"
+#include "analyzer/explain/facts.h"
+#include "analyzer/whatif/allocator.h"
 
 namespace whyoom {
 
+// What the parts of the advice share, a framework's own among them.
 class Adviser {
  public:
-  Adviser(const Scene& scene, const Report& report);
+  Adviser(const Facts& job, const Verdict& verdict)
+      : job(job), verdict(verdict), pool(find_pool(job.store, job.state, job.request.device)), replayer(pool) {}
 
-  uint64_t row(RowKind kind, std::string_view framework = {}) const;
-  bool knows(RowKind kind) const { return scene.device.ledger.bytes(kind).has_value(); }
   // From the environment or the framework's calls. Empty if it is not set.
   std::string setting(const std::string& name) const;
-  // What the refusing pool held from the card.
+  // What `pool` held from the card.
   uint64_t held() const;
-
   // Empty if the pool's recording cannot be replayed.
   std::vector<Outcome> replay(Replayer& replayer, const std::vector<Variant>& variants);
 
-  void suggest(std::string text) { best.push_back({std::move(text)}); }
-  // "Set A=b (replayed: ...)."
-  static Remedy remedy(const Alternative& change, const Outcome* outcome, std::string_view reason = {});
-  void rule_out(const std::string& name, const Outcome& outcome);
+  void suggest(Message change) { best.push_back({std::move(change)}); }
+  // The change, with what its replay showed if it had one.
+  static Action tried(const Alternative& change, const Outcome* outcome, const Message& reason = {});
+  void rule_out(const Message& change, const Outcome& outcome) {
+    wont_help.emplace_back("useless.replayed", change, summarise(outcome));
+  }
 
-  const Scene& scene;
-  const Report& report;
-  const RefusedRequest& request;
+  const Facts& job;
+  const Verdict& verdict;
   const RecordedPool pool;
   Replayer replayer;
-
-  std::vector<Remedy> best;
-  std::vector<Remedy> last_resorts;  // after the changes to the user's code
-  std::vector<std::string> wont_help;
-  Remedies remedies;
+  std::vector<Action> best;
+  std::vector<Action> last_resorts;  // after the changes to the user's code
+  std::vector<Message> wont_help;
+  Replays replays;
 };
 
-// The pool refused. These go by how it places blocks, its cap, and what its holes lie beside.
-void advise_on_settings(Adviser& adviser);
+// Puts the changes that follow from the cause around the verdict's own.
+Replays advise(const Facts& job, Verdict& verdict);
+
+// The pool refused. These go by its cap, how it places blocks, and what its holes lie beside.
 void advise_on_cap(Adviser& adviser);
+void advise_on_settings(Adviser& adviser);
 void advise_on_holes(Adviser& adviser);
-// Memory outside the refusing pool: a starved library, another framework, or overhead.
+
+// Memory outside the refusing pool: other processes, a starved library, another framework, or overhead.
+void advise_on_neighbours(Adviser& adviser);
 void advise_on_outside(Adviser& adviser);
 void advise_on_pinned(Adviser& adviser);
-
-// How to make `hoarder` leave memory that it does not use to others. Returns whether there is a way.
-bool advise_on_hoarding(Adviser& adviser, const RecordedPool& hoarder);
 
 }  // namespace whyoom

@@ -1,6 +1,4 @@
-// The limit on a pool: one that the job set, or the one that JAX picks unasked.
-#include <fmt/core.h>
-
+// The limit on a pool: one that the job set, or one that its framework picks unasked.
 #include <algorithm>
 
 #include "analyzer/explain/advice/adviser.h"
@@ -9,144 +7,88 @@ namespace whyoom {
 namespace {
 
 constexpr uint64_t kWhole = 100;  // caps are advised in hundredths of the card
-constexpr Version kJaxHasShortVariable{0, 5};
 
 class CapAdvice {
  public:
   explicit CapAdvice(Adviser& adviser)
       : adviser_(adviser),
-        pool_(adviser.pool),
-        card_(adviser.scene.device.total_bytes),
-        limit_(adviser.request.limit),
-        room_(std::min(adviser.held() + adviser.row(RowKind::kFree), card_)),
-        growth_(std::min(std::max(adviser.request.growth, adviser.request.requested.value_or(0)), kUnlimited)) {}
+        job_(adviser.job),
+        allocator_(adviser.pool.allocator()),
+        card_(job_.memory.total_bytes),
+        limit_(job_.request.limit),
+        needed_(adviser.held() + std::min(job_.need.growth, kUnlimited)),
+        is_the_cause_(adviser.verdict.cause == Cause::kConfiguredLimit) {}
 
   void give() {
-    const bool is_the_cause = adviser_.report.verdict.cause == Cause::kConfiguredLimit;
-    if (card_ < kWhole || limit_ == 0 || limit_ > card_ || !adviser_.knows(RowKind::kFree)) {
-      if (is_the_cause) {
-        give_without_figures();
-      } else if (pool_.framework == "jax" && adviser_.setting(jax_variable()).empty() &&
-                 adviser_.report.verdict.cause == Cause::kCapacity) {
-        adviser_.last_resorts.push_back({fmt::format(
-            "Before 0.12, JAX uses only 75% of a card unless {} says otherwise. If it is not set, try 0.90.",
-            jax_variable())});
-      }
-      return;
+    if (card_ >= kWhole && limit_ != 0 && limit_ <= card_ && job_.memory.knows(RowKind::kFree))
+      return give_with_figures();
+    if (is_the_cause_) {
+      adviser_.suggest({"fix.cap.lift", allocator_.cap_place(adviser_),
+                        only_if(adviser_.held() != 0 && job_.need.growth != 0, needed_)});
+    } else if (adviser_.verdict.cause == Cause::kCapacity) {
+      allocator_.advise_on_default_cap(adviser_);
     }
-    // BFC takes all that it may, so something must be left for libraries and kernels.
-    const uint64_t reserve = uses_bfc(pool_.framework) ? std::max(card_ / 20, std::min(kGiB, card_ / 10)) : 0;
-    uint64_t most = (room_ - std::min(room_, reserve)) * kWhole / card_;
-    if (!is_the_cause && (pool_.framework != "jax" || most <= share_of(limit_) + 1)) return;
-    const uint64_t enough = hundredths_for(adviser_.held() + growth_);
-    if (is_the_cause) most = std::max(most, std::min(enough, room_ * kWhole / card_));
-
-    const uint64_t tensors =
-        adviser_.row(RowKind::kLiveTensors, pool_.framework) + adviser_.request.requested.value_or(0);
-    if (!is_the_cause && tensors > bytes_for(most)) return;
-    Remedy remedy = spell(most);
-    const bool removes = !uses_bfc(pool_.framework);
-    const Variant raised{.name = removes ? "no cap" : "a cap of " + format_bytes(bytes_for(most)),
-                         .limit = removes ? kUnlimited : bytes_for(most)};
-    const std::vector<Outcome> outcomes = adviser_.replay(adviser_.replayer, {raised});
-    if (outcomes.empty()) {
-      if (!is_the_cause && enough > most) return;
-      remedy.text += fmt::format(" (not replayed). {} is enough for this request.", amount(std::min(enough, kWhole)));
-      remedy.limit = bytes_for(std::min(enough, kWhole));
-    } else if (outcomes.front().stop) {
-      if (is_the_cause) adviser_.suggest(fmt::format("Raise or remove the cap: {}.", where_it_is_set()));
-      if (!is_the_cause) adviser_.rule_out("Raising the cap to " + amount(most), outcomes.front());
-      return;
-    } else {
-      remedy.replay = outcomes.front();
-      remedy.text += fmt::format(" (replayed: {}).", remedy.replay->summary());
-      const auto capped = [&](uint64_t share) { return Variant{.limit = bytes_for(share)}; };
-      const uint64_t too_little = std::max(limit_, std::min(tensors, card_)) * kWhole / card_;
-      if (const std::optional<Boundary> least =
-              find_least(adviser_.replayer, {too_little, removes ? kWhole : most, 1, capped})) {
-        remedy.limit = bytes_for(least->value);
-        remedy.text += fmt::format(" The least that gets past it is {}.", amount(least->value));
-      }
-    }
-    adviser_.best.push_back(std::move(remedy));
   }
 
  private:
+  void give_with_figures() {
+    const bool removes = !uses_bfc(adviser_.pool.framework);
+    const uint64_t room = std::min(adviser_.held() + job_.row(RowKind::kFree), card_);
+    // BFC takes all that it may, so something must be left for libraries and kernels.
+    uint64_t most = less(room, removes ? 0 : std::max(card_ / 20, std::min(kGiB, card_ / 10))) * kWhole / card_;
+    const uint64_t enough = (std::min(needed_, card_) + 2 * kMiB) * kWhole / card_ + 1;
+    const uint64_t tensors = job_.row(RowKind::kLiveTensors, adviser_.pool.framework) + job_.need.requested;
+    const uint64_t present = (limit_ * kWhole + card_ / 2) / card_;
+    if (is_the_cause_) {
+      most = std::max(most, std::min(enough, room * kWhole / card_));
+    } else if (!allocator_.traits.leaves_a_share || most <= present + 1 || tensors > bytes_for(most)) {
+      return;
+    }
+    const Alternative change =
+        allocator_.raise_cap(adviser_, {limit_, fraction(present)}, {bytes_for(most), fraction(most)});
+    const Variant raised{.name = {"variant.cap", only_if(!removes, bytes_for(most))},
+                         .limit = removes ? kUnlimited : bytes_for(most)};
+    const std::vector<Outcome> outcomes = adviser_.replay(adviser_.replayer, {raised});
+    if (!outcomes.empty() && outcomes.front().stop) {
+      if (is_the_cause_) return adviser_.suggest({"fix.cap.lift", allocator_.cap_place(adviser_), false});
+      return adviser_.rule_out({"useless.cap", amount(most)}, outcomes.front());
+    }
+    if (outcomes.empty() && !is_the_cause_ && enough > most) return;
+    Action action = Adviser::tried(change, outcomes.empty() ? nullptr : &outcomes.front());
+    std::optional<uint64_t> least = std::min(enough, kWhole);
+    if (!outcomes.empty()) {
+      const auto capped = [&](uint64_t share) { return Variant{.limit = bytes_for(share)}; };
+      const uint64_t too_little = std::max(limit_, std::min(tensors, card_)) * kWhole / card_;
+      least = find_least(adviser_.replayer, {too_little, removes ? kWhole : most, 1, capped})
+                  .transform([](const Boundary& found) { return found.value; });
+    }
+    if (least) {
+      action.message = {outcomes.empty() ? "fix.cap.enough" : "fix.cap.least", action.message, amount(*least)};
+      action.limit = bytes_for(*least);
+    }
+    adviser_.best.push_back(std::move(action));
+  }
+
+  static double fraction(uint64_t share) { return static_cast<double>(share) / kWhole; }
+
   uint64_t bytes_for(uint64_t share) const {
-    const auto bytes = static_cast<uint64_t>(static_cast<double>(share) / kWhole * static_cast<double>(card_));
-    return pool_.framework == "tensorflow" ? bytes / (2 * kMiB) * (2 * kMiB) : bytes;
-  }
-  uint64_t hundredths_for(uint64_t bytes) const { return (std::min(bytes, card_) + 2 * kMiB) * kWhole / card_ + 1; }
-  uint64_t share_of(uint64_t bytes) const { return (bytes * kWhole + card_ / 2) / card_; }
-  static std::string fraction(uint64_t share) { return fmt::format("{:.2f}", static_cast<double>(share) / kWhole); }
-
-  std::string amount(uint64_t share) const {
-    if (pool_.framework == "cupy") return format_bytes(bytes_for(share));
-    if (pool_.framework == "tensorflow") return fmt::format("{} MiB ({})", bytes_for(share) / kMiB, fraction(share));
-    return fmt::format("{} ({})", fraction(share), format_bytes(bytes_for(share)));
+    const uint64_t unit = allocator_.traits.cap_unit;
+    return static_cast<uint64_t>(fraction(share) * static_cast<double>(card_)) / unit * unit;
   }
 
-  // JAX refuses to start with both.
-  std::string jax_variable() const {
-    const std::string old_name = "XLA_PYTHON_CLIENT_MEM_FRACTION";
-    const bool old = !adviser_.setting(old_name).empty() || (pool_.version && *pool_.version < kJaxHasShortVariable);
-    return old && adviser_.setting("XLA_CLIENT_MEM_FRACTION").empty() ? old_name : "XLA_CLIENT_MEM_FRACTION";
-  }
-
-  std::optional<Alternative> torch_variable_without_cap() const {
-    const std::string key = "per_process_memory_fraction";
-    const uint64_t time = adviser_.scene.moment.time;
-    if (pool_.framework != "pytorch" || pool_.torch_settings(time).in_variable.find(key) == std::string::npos)
-      return std::nullopt;
-    return change_torch_settings(pool_, 0, Alternative::Kind::kUndo, "", {key});
-  }
-
-  std::string where_it_is_set() const {
-    if (pool_.framework == "jax") return jax_variable();
-    if (pool_.framework == "cupy") {
-      return !adviser_.setting("CUPY_GPU_MEMORY_LIMIT").empty() ? "CUPY_GPU_MEMORY_LIMIT"
-                                                                : "the pool's set_limit call or CUPY_GPU_MEMORY_LIMIT";
-    }
-    if (pool_.framework == "pytorch") {
-      return torch_variable_without_cap() ? "per_process_memory_fraction"
-                                          : "the call of torch.cuda.set_per_process_memory_fraction";
-    }
-    if (adviser_.request.device == kHost) return "TF_CPU_BFC_MEM_LIMIT_IN_MB";
-    if (pool_.version && pool_.version->first < 2) return "gpu_options.per_process_gpu_memory_fraction";
-    return "memory_limit in tf.config.LogicalDeviceConfiguration, or per_process_gpu_memory_fraction";
-  }
-
-  Remedy spell(uint64_t most) const {
-    if (pool_.framework == "jax") {
-      const std::string name = jax_variable();
-      return {fmt::format("Set {}, up from {}", assignment(name, fraction(most)), fraction(share_of(limit_))),
-              {{name, fraction(most)}}};
-    }
-    if (pool_.framework == "tensorflow") {
-      return {fmt::format("Raise the cap from {} MiB ({}) to {}, with {}", limit_ / kMiB, fraction(share_of(limit_)),
-                          amount(most), where_it_is_set())};
-    }
-    if (const std::optional<Alternative> change = torch_variable_without_cap())
-      return {change->instruction, change->environment};
-    return {fmt::format(
-        "Remove {}, which caps the pool at {}", where_it_is_set(),
-        pool_.framework == "cupy" ? format_bytes(limit_) : fmt::format("{} of the card", fraction(share_of(limit_))))};
-  }
-
-  void give_without_figures() {
-    std::string text = fmt::format("Raise or remove the cap: {}.", where_it_is_set());
-    if (adviser_.held() != 0 && growth_ != 0) {
-      text += fmt::format(" {} is enough for this request.", format_bytes(adviser_.held() + growth_));
-    }
-    adviser_.suggest(std::move(text));
+  Message amount(uint64_t share) const {
+    Message amount{"cap.amount", bytes_for(share), fraction(share), bytes_for(share) / kMiB};
+    job_.spell(amount);
+    return amount;
   }
 
   Adviser& adviser_;
-  const RecordedPool& pool_;
+  const Facts& job_;
+  const Allocator& allocator_;
   const uint64_t card_;
   const uint64_t limit_;
-  const uint64_t room_;
-  const uint64_t growth_;
+  const uint64_t needed_;
+  const bool is_the_cause_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "recorder/devices/driver_caches.h"
+#include "recorder/pool.h"
 #include "recorder/session/session.h"
 
 namespace whyoom::interpose::bfc {
@@ -73,21 +74,9 @@ bool Framework::announce_once(std::string_view not_followed) {
   const Installation installation = find_installation(library_.load(), facts_.distribution);
   const std::string_view other = other_allocator();
   if (other.ends_with("async")) recorder::claim_stream_ordered_pools(facts_.name);
-  recorder::observe_eventually(wire::Note::framework, [&](Fields& fields) {
-    fields.add_text(wire::Framework::name, facts_.name);
-    fields.add_text(wire::Framework::version, installation.version);
-    fields.add_text(wire::Framework::backend, other.empty() ? "bfc" : other);
-    fields.add_text(wire::Framework::not_followed, not_followed);
-    fields.add_text(wire::Framework::directory, installation.package.native());
-  });
-  for (const char* variable : facts_.variables) {
-    const char* value = getenv(variable);
-    if (value == nullptr) continue;
-    recorder::observe_eventually(wire::Note::setting, [&](Fields& setting) {
-      setting.add_text(wire::Setting::name, variable);
-      setting.add_text(wire::Setting::value, value);
-    });
-  }
+  recorder::note_framework(
+      {facts_.name, installation.version, other.empty() ? "bfc" : other, not_followed, installation.package.native()});
+  recorder::note_variables(facts_.variables);
   return true;
 }
 

@@ -15,10 +15,6 @@ uint64_t load_word(uint64_t address) { return __atomic_load_n(reinterpret_cast<u
 using recorder::device_holding;  // a framework numbers GPUs in its own way, and may split one into several
 using recorder::is_managed;
 
-void record_region(EventKind kind, uint16_t heap, const Region& region, recorder::Caller caller) {
-  recorder::record({kind, heap, caller.site, 0, 0, caller.thread, 0, region.address, region.size, region.size});
-}
-
 }  // namespace
 
 uint64_t Pool::counter(uint64_t Counters::* which) const {
@@ -29,7 +25,8 @@ void Pool::catch_up(Turns::Turn& turn) {
   if (!in_step()) [[unlikely]] {
     live_.clear();
     regions_.clear();
-    in_use_ = audit_difference_ = 0;
+    in_use_ = 0;
+    trace_.forget_differences();
     if (adopt_heap()) {
       baseline_ = recorder::baseline_number();
       adoptions_ = 0;
@@ -76,18 +73,11 @@ void Pool::give_up() {
 void Pool::choose_heap(int device, Memory memory) {
   framework_.announce();
   const Place place = place_of(allocator_.name);
-  device_ = place == Place::kGpu ? device : kHost;
   if (place != Place::kGpu) memory = place == Place::kPinned ? Memory::PINNED : Memory::PAGEABLE;
-  const uint16_t heap = recorder::heap_id(device_, memory, framework_.name(), allocator_.name);
-  if (std::exchange(heap_, heap) == heap) return;
-  recorder::observe(wire::Note::pool_policy, [&](Fields& policy) {
-    using Field = wire::PoolPolicy;
-    policy.add_uint32(Field::heap, heap);
-    policy.add_uint64(Field::limit, allocator_.limit);
-    if (allocator_.grows) policy.add_bool(Field::grows, *allocator_.grows);
-    if (allocator_.garbage_collection) policy.add_bool(Field::garbage_collection, *allocator_.garbage_collection);
-    policy.add_bool(Field::partitioned, allocator_.partitioned);
-  });
+  const recorder::Pool chosen(place == Place::kGpu ? device : kHost, memory, framework_.name(), allocator_.name);
+  if (chosen.heap() == trace_.heap()) return;
+  trace_ = chosen;
+  trace_.record_policy({allocator_.limit, allocator_.grows, allocator_.garbage_collection, allocator_.partitioned});
 }
 
 // A region that has grown in place is recorded again at its new size.
@@ -103,10 +93,10 @@ void Pool::set_regions(std::vector<Region> regions, recorder::Caller caller) {
     return found == sorted.end() || *found != region;
   };
   for (const Region& region : regions_) {
-    if (lacks(regions, region)) record_region(EventKind::SEGMENT_FREE, heap_, region, {});
+    if (lacks(regions, region)) trace_.record_segment(EventKind::SEGMENT_FREE, {}, region.address, region.size);
   }
   for (const Region& region : regions) {
-    if (lacks(regions_, region)) record_region(EventKind::SEGMENT_ALLOC, heap_, region, caller);
+    if (lacks(regions_, region)) trace_.record_segment(EventKind::SEGMENT_ALLOC, caller, region.address, region.size);
   }
   regions_ = std::move(regions);
 }
@@ -131,8 +121,7 @@ void Pool::add(const Chunk& chunk, recorder::Caller caller, uint32_t tensor) {
   const Live live{chunk.size, chunk.id};
   while (!live_.try_emplace(chunk.address, live).second) record_free(chunk.address);  // its free was not seen
   in_use_ += chunk.size;
-  recorder::record(
-      {EventKind::ALLOC, heap_, caller.site, tensor, 0, caller.thread, 0, chunk.address, chunk.requested, chunk.size});
+  trace_.record(trace_.allocation(caller, chunk.address, chunk.requested, chunk.size, tensor));
 }
 
 void Pool::record_allocation(Turns::Turn& turn, const recorder::PoolRequest& request, Chunk chunk) {
@@ -155,14 +144,11 @@ void Pool::record_refusal(Turns::Turn& turn, const recorder::PoolRequest& reques
   audit(turn);
   follow_regions(request);
   if (!in_step()) return;
-  recorder::Refusal refusal = refusal_of(request);
-  if (heap_ == 0) choose_heap(request.driver_refusal ? refusal.device : gpu_number_of(allocator_.name), Memory::DEVICE);
-  refusal.device = device_;
-  refusal.heap = heap_;
-  refusal.growth = std::max(round_up(request.bytes, kGranule), request.bytes);
-  refusal.limit = allocator_.limit;
-  refusal.harmless = harmless;
-  recorder::record_refusal(refusal);
+  if (trace_.heap() == 0)
+    choose_heap(request.driver_refusal ? request.driver_refusal->device : gpu_number_of(allocator_.name),
+                Memory::DEVICE);
+  trace_.record_refusal(request, 0, std::max(round_up(request.bytes, kGranule), request.bytes), allocator_.limit,
+                        harmless);
 }
 
 void Pool::record_free(uint64_t address) {
@@ -170,7 +156,7 @@ void Pool::record_free(uint64_t address) {
   if (live == live_.end()) return;
   in_use_ -= live->second.size;
   live_.erase(address);  // erasing by iterator would scan for the next entry
-  recorder::record({.kind = EventKind::FREE, .heap = heap_, .address = address});
+  trace_.record_free(address);
 }
 
 void Pool::record_destruction() {
@@ -182,7 +168,7 @@ void Pool::record_destruction() {
 void Pool::audit(const Turns::Turn& turn) {
   if (turn.shared() || !in_step()) return;
   const auto difference = [&] { return static_cast<int64_t>(counter(&Counters::in_use) - in_use_); };
-  if (difference() == audit_difference_ && counter(&Counters::next_id) == next_id_) [[likely]] {
+  if (difference() == trace_.allocated_difference() && counter(&Counters::next_id) == next_id_) [[likely]] {
     return;
   }
   // After an attach, calls that were already in the allocator finish unseen.
@@ -191,12 +177,7 @@ void Pool::audit(const Turns::Turn& turn) {
     return;
   }
   next_id_ = counter(&Counters::next_id);
-  if (heap_ == 0 || difference() == audit_difference_) return;
-  audit_difference_ = difference();
-  recorder::observe(wire::Note::audit, [&](Fields& fields) {
-    fields.add_uint32(wire::Audit::heap, heap_);
-    fields.add_sint64(wire::Audit::allocated_difference, audit_difference_);
-  });
+  if (trace_.heap() != 0) trace_.audit(difference());
 }
 
 }  // namespace whyoom::interpose::bfc

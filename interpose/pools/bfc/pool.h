@@ -4,6 +4,7 @@
 #include "interpose/pools/bfc/framework.h"
 #include "interpose/pools/bfc/own_memory.h"
 #include "interpose/pools/bfc/turns.h"
+#include "recorder/pool.h"
 #include "recorder/session/session.h"
 #include "recorder/session/thread.h"
 #include "trace_format/hash_map.h"
@@ -52,14 +53,12 @@ class Pool {
   Framework& framework_;
   bool given_up_ = false;
   std::optional<uint32_t> baseline_;
-  uint16_t heap_ = 0;
-  int device_ = kHost;
+  recorder::Pool trace_;
   std::vector<Region> regions_;
   uint64_t region_table_end_ = 0;
   WordMap<Live> live_;
   uint64_t next_id_ = 1;
   uint64_t in_use_ = 0;
-  int64_t audit_difference_ = 0;
   int adoptions_ = 0;
 };
 

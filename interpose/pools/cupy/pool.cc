@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "interpose/pools/python_api.h"
+#include "recorder/pool.h"
 #include "recorder/session/definitions.h"
 #include "recorder/session/session.h"
 #include "recorder/session/thread.h"
@@ -30,7 +31,7 @@ constexpr uint64_t kRounding = 512;
 using Entry = Object (*)(Object self, void* arguments, void* count, void* keywords, void* spare);
 
 struct Lent {
-  uint16_t heap;
+  recorder::Pool trace;
   uint64_t address;
   uint64_t size;
 };
@@ -85,41 +86,30 @@ void record_block(Object pool, Object pointer, const recorder::PoolRequest& requ
   if (request.grown_heap != 0) pools().heaps[key] = request.grown_heap;
   const auto heap = pools().heaps.find(key);
   if (heap == pools().heaps.end()) return;
-  pools().lent[reinterpret_cast<uint64_t>(memory.get())] = {heap->second, *address, *size};
+  const recorder::Pool trace(key.second, heap->second);
+  pools().lent[reinterpret_cast<uint64_t>(memory.get())] = {trace, *address, *size};
   pools().used[heap->second] += *size;
-  recorder::record({.kind = EventKind::ALLOC,
-                    .heap = heap->second,
-                    .site = request.caller.site,
-                    .lane = request.lane,
-                    .thread = request.caller.thread,
-                    .address = *address,
-                    .requested = request.bytes != 0 ? request.bytes : *size,
-                    .size = *size});
+  trace.record(
+      trace.allocation(request.caller, *address, request.bytes != 0 ? request.bytes : *size, *size, 0, request.lane));
 }
 
 // Only a device's single pool, at rest, can be compared.
-void audit(Object pool, uint16_t heap) {
+void audit(Object pool, recorder::Pool& trace) {
+  const uint16_t heap = trace.heap();
   const auto theirs = attribute(pool, "used_bytes").call().number();
   const std::lock_guard lock(pools().mutex);
   const auto serving = std::ranges::count_if(pools().heaps, [&](const auto& entry) { return entry.second == heap; });
-  if (!theirs || serving != 1 || pools().calls_under_way != 1 || *theirs == pools().used[heap]) return;
-  recorder::observe(wire::Note::audit, [&](Fields& fields) {
-    fields.add_uint32(wire::Audit::heap, heap);
-    fields.add_sint64(wire::Audit::allocated_difference, static_cast<int64_t>(*theirs - pools().used[heap]));
-  });
+  if (theirs && serving == 1 && pools().calls_under_way == 1)
+    trace.audit(static_cast<int64_t>(*theirs - pools().used[heap]));
 }
 
 void record_failure(Object pool, const recorder::PoolRequest& request) {
   const auto device = Reference(api->call(current_device, nullptr)).number();
   if (!device) return;
-  recorder::Refusal refusal = refusal_of(request);
-  refusal.device = static_cast<int>(*device);
-  refusal.heap = pool_heap(refusal.device);
-  refusal.lane = request.lane;
-  refusal.growth = round_up(request.bytes, kRounding);
-  refusal.limit = attribute(pool, "get_limit").call().number().value_or(0);
-  audit(pool, refusal.heap);
-  recorder::record_refusal(refusal);
+  recorder::Pool trace(static_cast<int>(*device), Memory::DEVICE, kFramework);
+  audit(pool, trace);
+  trace.record_refusal(request, request.lane, round_up(request.bytes, kRounding),
+                       attribute(pool, "get_limit").call().number().value_or(0));
 }
 
 // A session needs the driver, which the pool's own first question would load.
@@ -162,8 +152,8 @@ void record_free(Object memory) {
     if (found == pools().lent.end()) return;
     const Lent block = found->second;
     pools().lent.erase(found);
-    pools().used[block.heap] -= block.size;
-    recorder::record({.kind = EventKind::FREE, .heap = block.heap, .address = block.address});
+    pools().used[block.trace.heap()] -= block.size;
+    block.trace.record_free(block.address);
   });
 }
 
@@ -218,20 +208,10 @@ bool try_install() {
   const bool followed = hook(pool_type, memory_type);
   const std::string version = attribute(python::loaded_module("cupy._version"), "__version__").text();
   const std::filesystem::path file = attribute(module, "__file__").text();
-  recorder::observe_eventually(wire::Note::framework, [&](Fields& framework) {
-    framework.add_text(wire::Framework::name, kFramework);
-    framework.add_text(wire::Framework::version, version);
-    framework.add_text(wire::Framework::backend, "pool");
-    framework.add_text(wire::Framework::not_followed,
-                       followed ? "" : "this CuPy's MemoryPool is built in a way that is not known");
-    framework.add_text(wire::Framework::directory, file.parent_path().parent_path().native());
-  });
-  if (const char* limit = getenv("CUPY_GPU_MEMORY_LIMIT")) {
-    recorder::observe_eventually(wire::Note::setting, [&](Fields& setting) {
-      setting.add_text(wire::Setting::name, "CUPY_GPU_MEMORY_LIMIT");
-      setting.add_text(wire::Setting::value, limit);
-    });
-  }
+  recorder::note_framework({kFramework, version, "pool",
+                            followed ? "" : "this CuPy's MemoryPool is built in a way that is not known",
+                            file.parent_path().parent_path().native()});
+  recorder::note_variables(std::array{"CUPY_GPU_MEMORY_LIMIT"});
   return true;
 }
 

@@ -104,32 +104,6 @@ void record_blocks(const Segment& segment, Event event) {
 
 }  // namespace
 
-void BaselineGate::mark() {
-  const std::lock_guard lock(mutex_);
-  if (held_ == nullptr) held_ = new std::vector<Event>;
-  held_->clear();
-  marked_ = recorder::baseline_number();
-}
-
-void BaselineGate::hold(const Event& event) {
-  const std::lock_guard lock(mutex_);
-  is_open() ? recorder::record(event) : held_->push_back(event);
-}
-
-void BaselineGate::open() {
-  const std::lock_guard lock(mutex_);
-  for (const Event& event : std::exchange(*held_, {})) recorder::record(event);
-  opened_ = recorder::baseline_number();
-}
-
-bool BaselineGate::wait_until_open() const {
-  const recorder::Uncancellable uncancellable;
-  for (int waited_ms = 0; waited_ms < 1000 && follows() && !is_open(); ++waited_ms) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return is_open();
-}
-
 // Too large for registers, and so returned as SnapshotInfo is.
 struct SnapshotReader::Snapshot {
   const char* first_segment;  // a vector

@@ -12,29 +12,6 @@
 
 namespace whyoom::interpose::pytorch {
 
-// Puts one device's events after its baseline. It is always open in a job that was started under whyoom.
-class BaselineGate {
- public:
-  // Whether events from now on belong in the trace.
-  bool follows() const { return marked_.load(std::memory_order_relaxed) == recorder::baseline_number(); }
-  bool is_open() const { return opened_.load(std::memory_order_acquire) == recorder::baseline_number(); }
-  void record(const Event& event) { is_open() ? recorder::record(event) : hold(event); }
-  // For a short while, since the caller holds the device's lock.
-  bool wait_until_open() const;
-
-  void mark();
-  void open();
-  void give_up() { marked_ = 0; }
-
- private:
-  void hold(const Event& event);
-
-  std::atomic<uint32_t> marked_ = 0;
-  std::atomic<uint32_t> opened_ = 0;
-  std::mutex mutex_;
-  std::vector<Event>* held_ = nullptr;
-};
-
 struct DeviceBaseline {
   uint64_t allocated = 0;
   uint64_t reserved = 0;

@@ -14,7 +14,9 @@
 #include "recorder/devices/devices.h"
 #include "recorder/devices/driver.h"
 #include "recorder/devices/driver_caches.h"
+#include "recorder/pool.h"
 #include "recorder/session/definitions.h"
+#include "trace_format/caching_sizes.h"
 
 namespace whyoom::interpose::pytorch {
 namespace {
@@ -24,17 +26,15 @@ using recorder::this_thread;
 using recorder::thread_slots;
 
 constexpr char kReport[] = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
-constexpr uint64_t kMiB = 1 << 20;
 
 // Guarded by PyTorch's lock for the device.
 struct alignas(64) DevicePool {
-  uint16_t heap = 0;
+  recorder::Pool trace;
   Event pending;  // waits for the report
-  BaselineGate gate;
+  recorder::BaselineGate gate;
   DeviceBaseline baseline;  // set before the gate opens
   uint64_t allocated = 0;   // since the baseline
   uint64_t reserved = 0;
-  std::array<int64_t, 2> audit_difference{};
   std::atomic<double> fraction = 1;
 };
 
@@ -68,11 +68,6 @@ uint64_t limit_of(int device) {
   return fraction < 1 ? static_cast<uint64_t>(fraction * static_cast<double>(recorder::describe_device(device))) : 0;
 }
 
-uint64_t segment_size_for(uint64_t rounded) {
-  if (rounded <= kMiB) return 2 * kMiB;
-  return rounded < 10 * kMiB ? 20 * kMiB : round_up(rounded, 2 * kMiB);
-}
-
 // A graph's checkpoint restores blocks with no request.
 recorder::Caller current_caller() {
   if (thread_slots.request == nullptr) return this_thread().capture_caller();
@@ -80,31 +75,26 @@ recorder::Caller current_caller() {
   return caller.thread != 0 ? caller : recorder::Caller{recorder::before_attach_site(), this_thread().id()};
 }
 
-void record_out_of_memory(const TraceEntry& entry, uint16_t heap) {
+void record_out_of_memory(const TraceEntry& entry, const recorder::Pool& pool) {
   recorder::PoolRequest unseen{.bytes = entry.size, .caller = current_caller(), .driver_refusal = {}};
   recorder::PoolRequest& request = thread_slots.request != nullptr ? *thread_slots.request : unseen;
-  recorder::Refusal refusal = refusal_of(request);
-  refusal.device = entry.device;  // NOLINT(bugprone-signed-char-misuse)
-  refusal.heap = heap;
-  refusal.lane = lane_of(entry);
   // An expandable segment asks the driver a page at a time.
-  refusal.growth = std::max(segment_size_for(entry.size), request.driver_refusal ? refusal.growth : 0);
-  refusal.limit = limit_of(entry.device);
+  const uint64_t growth =
+      std::max(caching::segment_size(entry.size), request.driver_refusal ? refusal_of(request).growth : 0);
   request.refusal_recorded = true;
-  recorder::record_refusal(refusal);
+  pool.record_refusal(request, lane_of(entry), growth, limit_of(entry.device));
 }
 
 void record_segment(const TraceEntry& entry, DevicePool& pool, EventKind kind) {
   const bool grows = kind == EventKind::SEGMENT_ALLOC || kind == EventKind::SEGMENT_MAP;
   pool.reserved += grows ? entry.size : -entry.size;
   const recorder::Caller caller = grows ? current_caller() : recorder::Caller{};
-  pool.gate.record(
-      {kind, pool.heap, caller.site, 0, lane_of(entry), caller.thread, 0, entry.address, entry.size, entry.size});
+  pool.trace.record_segment(kind, caller, entry.address, entry.size, lane_of(entry));
 }
 
 void mark_baseline(DevicePool& pool) {
   pool.pending.address = pool.allocated = pool.reserved = 0;
-  pool.audit_difference = {};
+  pool.trace.forget_differences();
   pool.gate.mark();
 }
 
@@ -112,22 +102,19 @@ void record_entry(const TraceEntry& entry) {
   if (entry.action == TraceEntry::kSnapshot && devices_marked != nullptr) mark_baseline(pool_of((*devices_marked)++));
   DevicePool& pool = pool_of(entry.device);
   if (entry.action > TraceEntry::kOom || entry.action == TraceEntry::kSnapshot || !pool.gate.follows()) return;
-  if (pool.heap == 0) pool.heap = recorder::heap_id(entry.device, Memory::DEVICE, kFramework);
+  if (pool.trace.heap() == 0) pool.trace = recorder::Pool(entry.device, Memory::DEVICE, kFramework, {}, &pool.gate);
   switch (entry.action) {
-    case TraceEntry::kAlloc: {
-      const recorder::Caller caller = current_caller();
-      pool.pending = {EventKind::ALLOC, pool.heap,     caller.site, this_thread().tensor_id(entry.size),
-                      lane_of(entry),   caller.thread, 0,           entry.address,
-                      entry.size};
+    case TraceEntry::kAlloc:
+      pool.pending = pool.trace.allocation(current_caller(), entry.address, entry.size, 0,
+                                           this_thread().tensor_id(entry.size), lane_of(entry));
       break;
-    }
     case TraceEntry::kFreeRequested:
-      pool.pending = {.kind = EventKind::FREE_REQUESTED, .heap = pool.heap, .address = entry.address};
+      pool.pending = {.kind = EventKind::FREE_REQUESTED, .heap = pool.trace.heap(), .address = entry.address};
       break;
     case TraceEntry::kFreeCompleted:
       // Most frees complete at once, and then one event says both.
       if (pool.pending.address == entry.address) pool.pending.kind = EventKind::NO_EVENT;
-      pool.gate.record({.kind = EventKind::FREE, .heap = pool.heap, .address = entry.address});
+      pool.trace.record_free(entry.address);
       break;
     case TraceEntry::kSegmentAlloc:
       return record_segment(entry, pool, EventKind::SEGMENT_ALLOC);
@@ -138,20 +125,13 @@ void record_entry(const TraceEntry& entry) {
     case TraceEntry::kSegmentUnmap:
       return record_segment(entry, pool, EventKind::SEGMENT_UNMAP);
     default:
-      if (pool.gate.wait_until_open()) record_out_of_memory(entry, pool.heap);
+      if (pool.gate.wait_until_open()) record_out_of_memory(entry, pool.trace);
   }
 }
 
 void audit(DevicePool& pool, uint64_t allocated, uint64_t reserved) {
-  const auto allocated_difference = static_cast<int64_t>(allocated - pool.allocated - pool.baseline.allocated);
-  const auto reserved_difference = static_cast<int64_t>(reserved - pool.reserved - pool.baseline.reserved);
-  if (allocated_difference == pool.audit_difference[0] && reserved_difference == pool.audit_difference[1]) return;
-  pool.audit_difference = {allocated_difference, reserved_difference};
-  recorder::observe(wire::Note::audit, [&](Fields& fields) {
-    fields.add_uint32(wire::Audit::heap, pool.heap);
-    fields.add_sint64(wire::Audit::allocated_difference, allocated_difference);
-    fields.add_sint64(wire::Audit::reserved_difference, reserved_difference);
-  });
+  pool.trace.audit(static_cast<int64_t>(allocated - pool.allocated - pool.baseline.allocated),
+                   static_cast<int64_t>(reserved - pool.reserved - pool.baseline.reserved));
 }
 
 void on_report(void* pointer, int64_t change, size_t allocated, size_t reserved, DeviceName device) {
@@ -162,7 +142,7 @@ void on_report(void* pointer, int64_t change, size_t allocated, size_t reserved,
       if (pool.pending.address == reinterpret_cast<uint64_t>(pointer)) {
         pool.allocated += change;
         pool.pending.size = change;
-        if (pool.pending.kind != EventKind::NO_EVENT) pool.gate.record(pool.pending);
+        if (pool.pending.kind != EventKind::NO_EVENT) pool.trace.record(pool.pending);
       }
       pool.pending.address = 0;
       if (pool.gate.is_open()) audit(pool, allocated, reserved);
@@ -201,7 +181,7 @@ void note_fraction(int device, double fraction) {
   if (pool_of(device).fraction.exchange(fraction) == fraction) return;
   char text[32];
   const char* end = std::to_chars(text, text + sizeof text, fraction, std::chars_format::general, 6).ptr;
-  note_setting("memory_fraction[" + std::to_string(device) + "]", {text, end});
+  recorder::note_setting("memory_fraction[" + std::to_string(device) + "]", {text, end});
 }
 
 void on_set_fraction(void* self, double fraction, int device) {

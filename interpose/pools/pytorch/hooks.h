@@ -48,6 +48,4 @@ bool environment_sets_fraction();
 bool give_baseline();
 inline constexpr char kUnknownSnapshot[] = "the blocks that it had before the attach could not be listed";
 
-void note_setting(std::string_view name, std::string_view value);
-
 }  // namespace whyoom::interpose::pytorch

@@ -4,6 +4,7 @@
 #include "interpose/export.h"
 #include "interpose/loader/late_hooks.h"
 #include "interpose/pools/pytorch/hooks.h"
+#include "recorder/pool.h"
 #include "recorder/session/loader.h"
 #include "recorder/session/session.h"
 #include "recorder/session/uncancellable.h"
@@ -29,13 +30,8 @@ void note_framework(const LoadedLibrary& c10_cuda, const Backend& backend) {
   const std::filesystem::path package =
       std::filesystem::path(c10_cuda.path()).lexically_normal().parent_path().parent_path();
   const std::string version = read_version(package);
-  recorder::observe_eventually(wire::Note::framework, [&](Fields& framework) {
-    framework.add_text(wire::Framework::name, kFramework);
-    framework.add_text(wire::Framework::version, version);
-    framework.add_text(wire::Framework::backend, backend.name);
-    framework.add_text(wire::Framework::not_followed, backend.not_followed);
-    if (!version.empty()) framework.add_text(wire::Framework::directory, package.native());
-  });
+  recorder::note_framework(
+      {kFramework, version, backend.name, backend.not_followed, version.empty() ? "" : package.native()});
 }
 
 void install() {

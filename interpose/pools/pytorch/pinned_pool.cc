@@ -1,6 +1,7 @@
 // The pinned cache reports to nobody, so its allocate() and the deleter that it returns are wrapped.
 #include "interpose/pools/pytorch/hooks.h"
 #include "interpose/pools/pytorch/request.h"
+#include "recorder/pool.h"
 #include "recorder/session/definitions.h"
 
 namespace whyoom::interpose::pytorch {
@@ -15,16 +16,13 @@ constinit std::atomic<void (*)(void*)> real_delete{nullptr};
 // The deleter's argument is the cache's record of a block, in which the size is the word before the pointer.
 constinit std::atomic<size_t> pointer_word{0};
 
-uint16_t pinned_heap() {
+recorder::Pool pinned_pool() {
   static constinit std::atomic<uint16_t> heap{0};
-  return heap != 0 ? heap.load() : heap = recorder::heap_id(kHost, Memory::PINNED, kFramework);
+  return {kHost, heap != 0 ? heap.load() : heap = recorder::heap_id(kHost, Memory::PINNED, kFramework)};
 }
 
 void on_delete(void* block) {
-  guarded([&] {
-    recorder::record(
-        {.kind = EventKind::FREE, .heap = pinned_heap(), .address = static_cast<const uint64_t*>(block)[pointer_word]});
-  });
+  guarded([&] { pinned_pool().record_free(static_cast<const uint64_t*>(block)[pointer_word]); });
   real_delete.load()(block);
 }
 
@@ -38,18 +36,13 @@ void record_block(DataPtr& pointer, const Request& request) {
   if (!real_delete.compare_exchange_strong(deleter, pointer.deleter) && deleter != pointer.deleter) return;
   pointer_word = word;
   pointer.deleter = on_delete;
-  recorder::record({.kind = EventKind::ALLOC,
-                    .heap = pinned_heap(),
-                    .site = request.caller.site,
-                    .thread = request.caller.thread,
-                    .address = address,
-                    .requested = request.bytes,
-                    .size = words[word - 1]});
+  const recorder::Pool pool = pinned_pool();
+  pool.record(pool.allocation(request.caller, address, request.bytes, words[word - 1]));
 }
 
 DataPtr on_allocate_pinned(void* self, size_t bytes) {
   Request request(bytes, [](recorder::Refusal&) {});
-  guarded([&] { request.segment_heap = pinned_heap(); });
+  guarded([&] { request.segment_heap = pinned_pool().heap(); });
   DataPtr pointer = request.serve([&] { return real_allocate(self, bytes); });
   if (pointer.context != nullptr && pointer.context != pointer.data) guarded([&] { record_block(pointer, request); });
   return pointer;

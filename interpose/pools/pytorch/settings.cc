@@ -6,6 +6,7 @@
 
 #include "interpose/export.h"
 #include "interpose/pools/pytorch/hooks.h"
+#include "recorder/pool.h"
 #include "recorder/session/loader.h"
 #include "recorder/session/session.h"
 
@@ -22,21 +23,13 @@ namespace {
 // Both of libstdc++'s strings start with a pointer to their text.
 using String = const char* const&;
 
-void note_applied(String settings) { note_setting("allocator_settings", settings); }
+void note_applied(String settings) { recorder::note_setting("allocator_settings", settings); }
 
 }  // namespace
 
-void note_setting(std::string_view name, std::string_view value) {
-  recorder::observe_eventually(wire::Note::setting, [&](Fields& setting) {
-    setting.add_text(wire::Setting::name, name);
-    setting.add_text(wire::Setting::value, value);
-  });
-}
-
 void note_environment_settings() {
-  for (const char* name : {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING"}) {
-    if (const char* value = getenv(name)) note_setting(name, value);
-  }
+  recorder::note_variables(
+      std::array{"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING"});
 }
 
 bool environment_sets_fraction() {

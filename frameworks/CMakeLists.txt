@@ -1,0 +1,3 @@
+folder_sources(sources)
+add_library(frameworks STATIC ${sources})
+target_link_libraries(frameworks PUBLIC analyzer)
