@@ -84,7 +84,7 @@ Verdict make_verdict(const Finding& basis, Findings& findings, Facts& job) {
     verdict.line = best->line;
     if (job.failed() && verdict.cause != Cause::kCapacity)
       verdict.evidence.insert(verdict.evidence.begin(), basis.summary);
-    verdict.evidence.insert_range(verdict.evidence.begin(), best->evidence);
+    verdict.evidence.insert(verdict.evidence.begin(), best->evidence.begin(), best->evidence.end());
   }
   for (Finding& finding : findings) finding.in_verdict |= finding.cause == verdict.cause;
   if (best == nullptr || !best->in_verdict || best->decisive) return verdict;

@@ -54,9 +54,9 @@ std::vector<fs::path> newest_run(const fs::path& folder, std::vector<Message>& n
   if (paths.empty()) throw AnalysisError({"error.no_traces", folder.native(), kTraceSuffix});
   std::vector<Lifespan> spans(paths.size());
   for_each_in_parallel(paths.size(), [&](size_t index) { spans[index] = describe(paths[index]); });
-  std::ranges::stable_sort(std::views::zip(spans, paths), std::greater(), [](const auto& entry) {
+  std::ranges::sort(std::views::zip(spans, paths), std::greater(), [](const auto& entry) {
     const Lifespan& span = std::get<0>(entry);
-    return std::max(span.process.start_unix_us(), span.since());
+    return std::pair(std::max(span.process.start_unix_us(), span.since()), std::get<1>(entry).native());
   });
 
   const std::optional<RunMarker> marker = read_run_marker(folder);

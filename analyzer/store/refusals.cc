@@ -156,7 +156,8 @@ bool Episodes::fell_back(Episode& episode, const Event& event, uint32_t place) {
   episode.other_bytes += event.requested;
   const bool made_do = refusal.has_requested() && episode.other_bytes >= refusal.requested() / 2;
   const bool trains = census_.places()[place].role == Role::kBackward;
-  return ++episode.other_blocks >= kManyBlocks || trains ||
+  ++episode.other_blocks;
+  return episode.other_blocks >= kManyBlocks || trains ||
          (made_do && (episode.is_large || episode.other_blocks >= kSomeBlocks));
 }
 

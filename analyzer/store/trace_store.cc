@@ -226,7 +226,7 @@ void TraceStore::scan() {
       throw AnalysisError({"error.in_file", file->path().native(), error.message});
     }
     cache_room_ = less(cache_room_, chunk->bytes().size() + chunk->notes().size() * kBytesPerNote);
-    if (cache_room_ != 0) cache_.push_back(std::move(chunk));
+    if (cache_room_ != 0) cache_.push_back(std::exchange(chunk, nullptr));
   }
   scanner_->sum_up();
 }

@@ -83,7 +83,7 @@ size_t Packages::find_installation(const std::string& path) {
   return 0;
 }
 
-Packages::File Packages::classify(std::string path) {
+Packages::File Packages::classify(const std::string& path) {
   File file;
   std::string module;
   static const RE2 in_standard_library(

@@ -33,7 +33,7 @@ class Packages {
   const std::set<std::string>& found_on_disk() const { return found_on_disk_; }
 
  private:
-  File classify(std::string path);
+  File classify(const std::string& path);
   size_t find_installation(const std::string& path);
 
   const Catalog* catalog_;

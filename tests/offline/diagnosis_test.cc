@@ -188,7 +188,8 @@ TEST(Monitor, SeesALeakAndNotASawtooth) {
     ASSERT_EQ(growth.has_value(), cleared_every == 1000);
     if (!growth) continue;
     EXPECT_EQ(growth->bytes_per_step, 64 * kMiB);
-    EXPECT_NEAR(*growth->steps_left, (Job::kCard - Job::kContext) / (64 * kMiB) - 100, 1);
+    const uint64_t blocks_left = (Job::kCard - Job::kContext) / (64 * kMiB) - 100;
+    EXPECT_NEAR(*growth->steps_left, blocks_left, 1);
   }
 }
 

@@ -80,7 +80,7 @@ Replays advise(const Facts& job, Verdict& verdict) {
     fixes.push_back({"fix.use_less"});
   // No setting outlasts a leak, and it is the job's own ranks that crowd a GPU.
   const bool code_first = verdict.pattern == "leak" || (job.report.ranks && !job.report.ranks->misplaced.empty());
-  fixes.insert_range(code_first ? fixes.end() : fixes.begin(), adviser.best);
+  fixes.insert(code_first ? fixes.end() : fixes.begin(), adviser.best.begin(), adviser.best.end());
   fixes.resize(std::min(fixes.size(), kMostFixes - !adviser.last_resorts.empty()));
   fixes.append_range(adviser.last_resorts | std::views::take(kMostFixes - fixes.size()));
   verdict.wont_help.assign_range(adviser.wont_help | std::views::take(kMostRuledOut));

@@ -83,6 +83,7 @@ Result model_state(const Facts& job) {
     if (belongs(block) && block.bytes != 0) held[phases.category(block)] += block.bytes;
   }
   std::vector<Message> parts;
+  parts.reserve(held.size());
   for (const auto& [category, part] : held)
     parts.emplace_back("model.part", part,
                        category == Category::kTemporaries ? "model.temporaries" : category_name(category));

@@ -18,7 +18,7 @@ Finding aside(Cause cause, Message summary, std::optional<Frame> line = {}) {
 }
 
 // Names the finding where some pool's idle memory would have met the request.
-Finding if_starved(const Facts& job, Finding finding) {
+Finding if_starved(const Facts& job, const Finding& finding) {
   uint64_t idle = 0;
   for (const PoolReport& pool : job.memory.pools)
     idle = std::max(idle, pool.heap != job.request.heap ? pool.idle() : 0);
