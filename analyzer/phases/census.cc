@@ -1,7 +1,5 @@
 #include "analyzer/phases/census.h"
 
-#include <utility>
-
 namespace whyoom {
 
 void Census::count(HeapCensus& heap, uint32_t index, const Event& event) {
@@ -12,8 +10,7 @@ void Census::count(HeapCensus& heap, uint32_t index, const Event& event) {
   if (seen.allocations++ == 0) std::tie(seen.first, seen.frees_at_first) = std::pair(now, heap.frees);
   seen.last = now;
   seen.frees_at_last = heap.frees;
-  if (event.tensor != 0 && !std::exchange(seen.makes_tensors, true)) seen.smallest = UINT64_MAX;
-  if (event.tensor != 0 || !seen.makes_tensors) seen.smallest = std::min(seen.smallest, event.requested);
+  seen.smallest.like(event) = std::min(seen.smallest.like(event), event.requested);
 
   const bool by_run = place.compiled && runs_ != 0;
   if (by_run ? seen.last_run == runs_ : heap.previous_place == index) return;
@@ -44,11 +41,12 @@ const HeapCensus& Census::heap(uint16_t id) const {
   return id < heaps_.size() ? heaps_[id] : unused;
 }
 
-uint64_t Census::smallest_block(uint16_t id, uint32_t work) const {
-  uint64_t smallest = UINT64_MAX;
+Smallest Census::smallest_block(uint16_t id, uint32_t work) const {
+  Smallest smallest;
   const std::vector<PlaceCount>& counts = heap(id).places;
   for (uint32_t place = 0; place < counts.size(); ++place) {
-    if (places_[place].work == work) smallest = std::min(smallest, counts[place].smallest);
+    if (places_[place].work != work) continue;
+    std::ranges::transform(smallest.bytes, counts[place].smallest.bytes, smallest.bytes.begin(), std::ranges::min);
   }
   return smallest;
 }

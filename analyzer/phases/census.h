@@ -10,6 +10,13 @@ namespace whyoom {
 
 inline constexpr uint32_t kNoPlace = ~uint32_t{0};
 
+// Blocks with a known shape are kept apart from the others, since a workspace is the same for every batch.
+struct Smallest {
+  std::array<uint64_t, 2> bytes = {UINT64_MAX, UINT64_MAX};
+
+  uint64_t& like(const Event& event) { return bytes[event.tensor != 0]; }
+};
+
 // A visit is an unbroken series of allocations at one place, or all that a compiled place makes in one run. Distances
 // are counted in the heap's allocations, since a job's speed varies and its sequence does not.
 struct PlaceCount {
@@ -21,8 +28,7 @@ struct PlaceCount {
   uint64_t allocations = 0;
   uint64_t first = 0;
   uint64_t last = 0;
-  uint64_t smallest = UINT64_MAX;  // of its tensors, if it makes any: a workspace is the same for every batch
-  bool makes_tensors = false;
+  Smallest smallest;
   uint64_t frees_at_first = 0;  // on the whole heap
   uint64_t frees_at_last = 0;
   uint64_t visits = 0;
@@ -64,7 +70,7 @@ class Census {
   const Places& places() const { return places_; }
   const HeapCensus& heap(uint16_t id) const;
   // Of those that this work has made so far; see Place::work.
-  uint64_t smallest_block(uint16_t heap, uint32_t work) const;
+  Smallest smallest_block(uint16_t heap, uint32_t work) const;
   uint64_t runs() const { return runs_; }
   // Where the job's own work shows: the device's busiest pool, else its busiest heap. 0 if there is none.
   uint16_t main_heap(int device) const;

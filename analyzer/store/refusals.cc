@@ -133,8 +133,8 @@ Episodes::Progress Episodes::follow(Episode& episode, const Event& event) {
     episode.handled = part_in_one_function(catalog_, episode.refusal.refusal.site(), event.site);
   if (event.site != 0 && places[place].work == places[episode.place].work) {
     episode.reached = true;
-    const bool was_cut = event.requested < episode.smallest_before &&
-                         event.requested >= std::min(refused, episode.smallest_before) / kSteepestCut;
+    const uint64_t smallest = episode.smallest_before.like(event);
+    const bool was_cut = event.requested < smallest && event.requested >= std::min(refused, smallest) / kSteepestCut;
     if (was_cut || event.requested >= refused / 100 * kRetryPercent) return Progress::kRecovered;
   } else if (episode.reached) {
     if (episode.lead_in.contains(place)) return Progress::kMovedOn;  // the next pass begins
@@ -173,7 +173,8 @@ bool Episodes::is_probe(const Episode& episode) const {
 
 void Episodes::count(const Tally& tally, bool recovered) {
   result_.survived_count += tally.count;
-  result_.recovered_count += recovered && !tally.largest.refusal.harmless() ? tally.count : 0;
+  if (recovered && !tally.largest.refusal.harmless() && is_shortage(tally.largest))
+    result_.recovered_count += tally.count;
   std::optional<RefusalAt>& largest = result_.largest_survived;
   if (!largest || tally.largest.refusal.requested() > largest->refusal.requested()) largest = tally.largest;
   result_.survived[{tally.largest.refusal.site(), recovered}] += tally;

@@ -73,7 +73,7 @@ class Episodes {
     bool is_large = false;       // beside what was live
     uint32_t place = 0;          // of the refusal
     uint32_t places_before = 0;  // higher ones are new since then
-    uint64_t smallest_before = 0;
+    Smallest smallest_before = {};
     uint64_t later_blocks = 0;
     uint64_t other_blocks = 0;  // those that may be a fallback
     uint64_t other_bytes = 0;

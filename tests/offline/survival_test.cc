@@ -59,6 +59,33 @@ TEST_F(Survival, AServerThatTurnsAwayLargeRequestsHasFailed) {
   EXPECT_EQ(job_.report().recovered_count, 0);
 }
 
+TEST_F(Survival, AnOrdinaryInputAfterAHugeOneIsNoRetry) {
+  const auto pass = [&] {
+    job_.allocate(Job::kPool, 512, 1);
+    job_.allocate(Job::kPool, 4096, 4);
+    job_.event({EventKind::ALLOC, Job::kPool, 4, 1, 0, 1, 0, job_.time() * kMiB, kMiB, kMiB});
+  };
+  job_.note([](trace::Note& note) { note.mutable_tensor()->set_id(1); });
+  pass();
+  job_.refuse(Job::kPool, kGiB);
+  pass();
+  pass();
+  EXPECT_EQ(fatal_after_exit(0), kGiB);
+}
+
+TEST_F(Survival, AnErrorThatIsNoShortageIsNoRecoveryEither) {
+  job_.refuse(Job::kPinned, kMiB, [](trace::Refusal& refusal) { refusal.set_error(712); });
+  work(Job::kDriver, 20);
+  EXPECT_EQ(fatal_after_exit(1), 0);
+  EXPECT_EQ(job_.report().recovered_count, 0);
+}
+
+TEST_F(Survival, AProbeOfMoreThanTheCardIsNoFailure) {
+  job_.refuse(Job::kDriver, 2 * Job::kCard);
+  work(Job::kDriver, 1);
+  EXPECT_EQ(fatal_after_exit(0), 0);
+}
+
 TEST_F(Survival, APoolsOwnRetryIsNotCounted) {
   job_.refuse(Job::kDriver, kGiB, [](trace::Refusal& refusal) { refusal.set_inside_pool(true); });
   EXPECT_EQ(fatal_after_exit(1), 0);
