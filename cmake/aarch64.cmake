@@ -7,12 +7,12 @@ set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
 set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 
-# This compiler does not know Debian's folders for each architecture.
+# Unlike Debian's compiler, this one adds no build id, and does not know the folders for each architecture.
 set(CMAKE_LIBRARY_ARCHITECTURE aarch64-linux-gnu)
 set(libraries ${CMAKE_SYSROOT}/usr/lib/aarch64-linux-gnu)
 foreach(language C CXX)
   set(CMAKE_${language}_FLAGS_INIT "-idirafter ${CMAKE_SYSROOT}/usr/include/aarch64-linux-gnu -B${libraries}")
 endforeach()
 foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-Wl,-rpath-link,${libraries}:${CMAKE_SYSROOT}/lib/aarch64-linux-gnu")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-Wl,--build-id,-rpath-link,${libraries}:${CMAKE_SYSROOT}/lib/aarch64-linux-gnu")
 endforeach()
