@@ -10,7 +10,8 @@ void Census::count(HeapCensus& heap, uint32_t index, const Event& event) {
   if (seen.allocations++ == 0) std::tie(seen.first, seen.frees_at_first) = std::pair(now, heap.frees);
   seen.last = now;
   seen.frees_at_last = heap.frees;
-  seen.smallest.like(event) = std::min(seen.smallest.like(event), event.requested);
+  uint64_t& smallest = seen.smallest.like(places_.catalog(), event);
+  smallest = std::min(smallest, event.requested);
 
   const bool by_run = place.compiled && runs_ != 0;
   if (by_run ? seen.last_run == runs_ : heap.previous_place == index) return;

@@ -10,11 +10,13 @@ namespace whyoom {
 
 inline constexpr uint32_t kNoPlace = ~uint32_t{0};
 
-// Blocks with a known shape are kept apart from the others, since a workspace is the same for every batch.
+// Tensors of several dimensions are kept apart from other blocks, since a workspace is the same for every batch.
 struct Smallest {
   std::array<uint64_t, 2> bytes = {UINT64_MAX, UINT64_MAX};
 
-  uint64_t& like(const Event& event) { return bytes[event.tensor != 0]; }
+  uint64_t& like(const Catalog& catalog, const Event& event) {
+    return bytes[event.tensor != 0 && catalog.tensors[event.tensor].shape_size() > 1];
+  }
 };
 
 // A visit is an unbroken series of allocations at one place, or all that a compiled place makes in one run. Distances

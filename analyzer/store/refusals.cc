@@ -133,7 +133,7 @@ Episodes::Progress Episodes::follow(Episode& episode, const Event& event) {
     episode.handled = part_in_one_function(catalog_, episode.refusal.refusal.site(), event.site);
   if (event.site != 0 && places[place].work == places[episode.place].work) {
     episode.reached = true;
-    const uint64_t smallest = episode.smallest_before.like(event);
+    const uint64_t smallest = episode.smallest_before.like(catalog_, event);
     const bool was_cut = event.requested < smallest && event.requested >= std::min(refused, smallest) / kSteepestCut;
     if (was_cut || event.requested >= refused / 100 * kRetryPercent) return Progress::kRecovered;
   } else if (episode.reached) {

@@ -65,7 +65,10 @@ TEST_F(Survival, AnOrdinaryInputAfterAHugeOneIsNoRetry) {
     job_.allocate(Job::kPool, 4096, 4);
     job_.event({EventKind::ALLOC, Job::kPool, 4, 1, 0, 1, 0, job_.time() * kMiB, kMiB, kMiB});
   };
-  job_.note([](trace::Note& note) { note.mutable_tensor()->set_id(1); });
+  job_.note([](trace::Note& note) {
+    note.mutable_tensor()->set_id(1);
+    note.mutable_tensor()->mutable_shape()->Resize(2, 1024);
+  });
   pass();
   job_.refuse(Job::kPool, kGiB);
   pass();
